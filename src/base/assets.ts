@@ -1,0 +1,11 @@
+import { join } from "node:path";
+
+const compiled: boolean = import.meta.dir.startsWith("/$bunfs/");
+
+/**
+ * Where to read a file that the build put in `dist/assets` and embedded in the binary.
+ * Only this process can open the path: a program must be copied out before it can run.
+ */
+export function assetPath(name: string): string {
+  return compiled ? join("/$bunfs/root/assets", name) : join(import.meta.dir, "../../dist/assets", name);
+}

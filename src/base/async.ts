@@ -1,0 +1,59 @@
+import { AenvError } from "./errors.ts";
+
+/** Settles as `work` does, or fails after `ms` with "<what> took longer than …". The work itself is not cancelled. */
+export async function withDeadline<T>(work: Promise<T>, ms: number, what: string): Promise<T> {
+  const expiry = Promise.withResolvers<never>();
+  const timer = setTimeout(() => expiry.reject(new AenvError("timeout", `${what} took longer than ${ms / 1000} s`)), ms);
+  try {
+    return await Promise.race([work, expiry.promise]);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** Like `Promise.all`, but lets everything finish before it reports a failure, so clean-up never races with work. */
+export async function allFinished<T extends readonly unknown[] | []>(
+  work: T,
+): Promise<{ -readonly [K in keyof T]: Awaited<T[K]> }> {
+  await Promise.allSettled(work);
+  return Promise.all(work);
+}
+
+/** Runs at most `limit` tasks at once, in arrival order. With a limit of 1 it is a lock. */
+export class Semaphore {
+  private active = 0;
+  private readonly waiters: (() => void)[] = [];
+
+  constructor(private readonly limit: number) {}
+
+  /** Tasks that run or wait. */
+  get load(): number {
+    return this.active + this.waiters.length;
+  }
+
+  async run<T>(task: () => Promise<T>): Promise<T> {
+    if (this.active < this.limit) this.active++;
+    else await new Promise<void>((resolve) => this.waiters.push(resolve));
+    try {
+      return await task();
+    } finally {
+      const next = this.waiters.shift();
+      if (next) next();
+      else this.active--;
+    }
+  }
+}
+
+/** Callers that ask for the same key while its task runs share that run. */
+export class SingleFlight<T> {
+  private readonly flights = new Map<string, Promise<T>>();
+
+  run(key: string, task: () => Promise<T>): Promise<T> {
+    let flight = this.flights.get(key);
+    if (!flight) {
+      flight = task().finally(() => this.flights.delete(key));
+      this.flights.set(key, flight);
+    }
+    return flight;
+  }
+}
