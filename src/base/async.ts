@@ -3,7 +3,10 @@ import { AenvError } from "./errors.ts";
 /** Settles as `work` does, or fails after `ms` with "<what> took longer than …". The work itself is not cancelled. */
 export async function withDeadline<T>(work: Promise<T>, ms: number, what: string): Promise<T> {
   const expiry = Promise.withResolvers<never>();
-  const timer = setTimeout(() => expiry.reject(new AenvError("timeout", `${what} took longer than ${ms / 1000} s`)), ms);
+  const timer = setTimeout(
+    () => expiry.reject(new AenvError("timeout", `${what} took longer than ${ms / 1000} s`)),
+    ms,
+  );
   try {
     return await Promise.race([work, expiry.promise]);
   } finally {

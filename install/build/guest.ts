@@ -1,0 +1,61 @@
+/** Builds what every guest boots: the distribution's kernel, and an initramfs with the agent, tools and modules. */
+import { copyFileSync, cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
+import { basename, join } from "node:path";
+import { type GuestKernel, guestKernel } from "./kernel.ts";
+import { buildAsset, C_FLAGS, CACHE, need, ROOT, run } from "./tools.ts";
+
+/** What the agent needs to boot, and what containers, VPNs and firewalls inside a guest ask for. */
+const MODULES =
+  /^(virtio_(mmio|blk|net|balloon)|overlay|tun|veth|bridge|br_netfilter|dummy|loop|fuse|squashfs|binfmt_misc|(unix|inet|tcp|udp)_diag|crc32c.*|nf_tables|nf_conntrack_netlink|nft_(chain_nat|compat|ct|fib.*|limit|log|masq|nat|redir|reject.*)|ip6?_tables|ip6?table_(filter|mangle|nat|raw)|ip6?t_REJECT|xt_(MASQUERADE|REDIRECT|addrtype|comment|conntrack|mark|multiport|nat|tcpudp))\.ko/;
+
+/** Copies the named modules and all that they need into `<tree>/lib/modules`, unpacked, with their indexes. */
+export function installModules(kernel: GuestKernel, wanted: RegExp, tree: string): void {
+  const source = join(kernel.tree, "lib/modules", kernel.release);
+  const target = join(tree, "lib/modules", kernel.release);
+  const files = readFileSync(join(source, "modules.dep"), "utf8")
+    .split("\n")
+    .map((line) => line.split(/:? +|:$/).filter(Boolean))
+    .filter(([module]) => module && wanted.test(basename(module)));
+  for (const file of new Set([...files.flat(), "modules.builtin", "modules.builtin.modinfo", "modules.order"])) {
+    cpSync(join(source, file), join(target, file));
+    if (file.endsWith(".xz")) run([need("xz", "xz-utils"), "-d", join(target, file)]);
+    if (file.endsWith(".zst")) run([need("zstd", "zstd"), "-dq", "--rm", join(target, file)]);
+  }
+  run([need("depmod", "kmod"), "-b", tree, kernel.release]);
+}
+
+/** A folder as an initramfs, owned by root. */
+export function packInitramfs(tree: string): Buffer {
+  const names = readdirSync(tree, { recursive: true, encoding: "utf8" }).sort();
+  const command = [need("cpio", "cpio"), "--quiet", "-o", "-0", "-H", "newc", "-R", "0:0", "--reproducible"];
+  return run(command, { cwd: tree, stdin: Buffer.from(names.join("\0")) });
+}
+
+export function staticBusybox(): string {
+  need("/usr/share/doc/busybox-static", "busybox-static");
+  return existsSync("/usr/bin/busybox") ? "/usr/bin/busybox" : need("/bin/busybox", "busybox-static");
+}
+
+export async function buildGuest(): Promise<void> {
+  const kernel = guestKernel();
+  await buildAsset("kernel.zst", [kernel.bootable], async (output) => {
+    await Bun.write(output, Bun.zstdCompressSync(readFileSync(kernel.bootable), { level: 9 }));
+  });
+
+  const folder = join(ROOT, "native-ffi/guest");
+  const sources = readdirSync(folder).map((name) => join(folder, name));
+  const tools = { bash: need("/bin/bash-static", "bash-static"), busybox: staticBusybox() };
+  const inputs = [import.meta.path, kernel.bootable, ...sources, ...Object.values(tools)];
+  await buildAsset("initramfs.zst", inputs, async (output) => {
+    const tree = join(CACHE, "initramfs");
+    const bin = join(tree, "aenv/bin");
+    rmSync(tree, { recursive: true, force: true });
+    mkdirSync(bin, { recursive: true });
+    const units = sources.filter((path) => path.endsWith(".c"));
+    run([need("musl-gcc", "musl-tools"), ...C_FLAGS, "-static", "-o", join(bin, "agent"), ...units]);
+    symlinkSync("aenv/bin/agent", join(tree, "init"));
+    for (const [name, path] of Object.entries(tools)) copyFileSync(path, join(bin, name));
+    installModules(kernel, MODULES, join(tree, "aenv"));
+    await Bun.write(output, Bun.zstdCompressSync(packInitramfs(tree), { level: 9 }));
+  });
+}

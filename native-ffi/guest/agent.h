@@ -1,0 +1,45 @@
+/* What the agent's files offer each other. */
+#pragma once
+
+#include "wire.h"
+
+/* The initramfs's /aenv (this program, bash, busybox, kernel modules), as seen from the image. */
+#define TOOLS "/dev/.aenv"
+/* Every spawned process lives here, apart from the agent. */
+#define WORKLOADS "/sys/fs/cgroup/sandbox"
+
+/* Answers one request on `fd`. Returns whether the connection may carry another. */
+typedef bool handler(int fd, struct message *request);
+
+handler op_adopt, op_freeze;
+handler op_spawn, op_attach, op_processes, op_input, op_close_input, op_resize, op_signal;
+handler op_stat, op_list, op_read, op_write, op_mkdir, op_remove, op_rename, op_set_mode, op_set_xattr, op_statfs;
+handler op_watch, op_watch_poll, op_watch_close;
+handler op_connect;
+
+/* boot.c */
+void boot(void);
+
+/* modules.c: loads a module, by name or alias, after those that it needs. */
+bool load_module(const char *tools, const char *name);
+
+/* server.c */
+void start_server(void);
+void drop_connections_except(int fd);
+
+/* identity.c */
+void await_identity(void);
+void start_publisher(void);
+
+/* process.c */
+_Noreturn void reap_forever(void);
+void drop_process_clients(void);
+void start_deadlines(void);
+
+/* system.c */
+bool start_thread(void *(*run)(void *), void *argument);
+bool write_text(const char *path, const char *text);
+/* A whole small regular file with a NUL added, which the caller frees; or NULL. */
+char *read_text(const char *path);
+int listen_on(const char *address, uint16_t port);
+uint64_t monotonic_ms(void);

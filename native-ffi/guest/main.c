@@ -1,0 +1,24 @@
+/* The guest agent: PID 1 of every sandbox. It offers mechanisms only; the host decides what they are used for. */
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "agent.h"
+
+int main(int argc, char **argv) {
+  /* The kernel also runs this program as its module loader, with the wanted name last. */
+  if (getpid() != 1) return argc > 1 && load_module(TOOLS, argv[argc - 1]) ? 0 : 1;
+
+  fputs("aenv-agent: started\n", stderr);
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGCHLD);
+  sigaddset(&blocked, SIGPIPE);
+  sigprocmask(SIG_BLOCK, &blocked, NULL);
+
+  boot();
+  start_publisher();
+  start_deadlines();
+  start_server();
+  reap_forever();
+}

@@ -1,0 +1,61 @@
+/*
+ * The host-agent protocol. Snapshots freeze a running agent, so a released operation never changes:
+ * add a new one and raise PROTOCOL_VERSION. src/guest/wire.ts is the other side.
+ *
+ * A frame is a u32 payload length, a u8 type and the payload. Numbers are little-endian. `bytes` is a u32 length and
+ * that many bytes; `str` is `bytes` whose last byte is NUL; `x[]` is a u32 count and that many x.
+ * A connection carries requests one after another. Each is answered by OK or ERROR, unless noted.
+ *
+ * `entry` is: str name, u32 mode, uid, gid, u64 size, atime, mtime, ctime (ns), u32 mode of a link's target (0 if it
+ * dangles), str absolute target, {str name, bytes value}[] extended attributes under `user.`.
+ */
+#pragma once
+
+#define PROTOCOL_VERSION 1
+#define AGENT_PORT 49982
+#define PUBLISHED_PORT 49983
+#define GUEST_ADDRESS "169.254.0.21"
+#define GATEWAY_ADDRESS "169.254.0.22"
+#define LINK_MASK "255.255.255.252"
+#define GATEWAY_MAC "\x02\xae\x00\x00\x00\x01"
+
+#define MAX_PAYLOAD (4u << 20)
+#define CHUNK (64u << 10)
+
+enum request {
+  OP_HELLO = 1,       /* -> u32 version */
+  OP_ADOPT = 2,       /* u32 restored, u64 time (ns), bytes entropy, str hostname, bytes published reply */
+  OP_FREEZE = 3,      /* u32 sync. Workloads stay frozen until this connection is closed, or until ADOPT */
+  OP_SPAWN = 4,       /* see process.c -> u32 pid, then OUTPUT frames and one EXIT */
+  OP_ATTACH = 5,      /* u32 pid -> as SPAWN. Takes the output over from any earlier connection */
+  OP_PROCESSES = 6,   /* -> ITEM {u32 pid, u32 ended, bytes label} for each, then OK */
+  OP_INPUT = 7,       /* u32 pid, bytes */
+  OP_CLOSE_INPUT = 8, /* u32 pid */
+  OP_RESIZE = 9,      /* u32 pid, columns, rows */
+  OP_SIGNAL = 10,     /* u32 pid, signal */
+  OP_STAT = 11,       /* str path -> entry */
+  OP_LIST = 12,       /* str path -> ITEM {entry} for each, then OK */
+  OP_READ = 13,       /* str path, u64 offset, length -> u64 size, mtime; then DATA frames, then OK or ERROR */
+  OP_WRITE = 14,      /* str path, u32 mode, uid, gid -> OK; the host sends DATA frames and OK; then OK or ERROR */
+  OP_MKDIR = 15,      /* str path, u32 mode, uid, gid -> u32 created. Makes parents too */
+  OP_REMOVE = 16,     /* str path. Recursive; a missing path is fine */
+  OP_RENAME = 17,     /* str from, to */
+  OP_SET_MODE = 18,   /* str path, u32 mode, uid, gid. 0xffffffff keeps a value */
+  OP_SET_XATTR = 19,  /* str path, name, u32 present, bytes value */
+  OP_STATFS = 20,     /* str path -> u64 total, free (bytes) */
+  OP_WATCH = 21,      /* str path, u32 recursive, buffered -> u32 id; unless buffered, then ITEM {u32 mask, str name} */
+  OP_WATCH_POLL = 22, /* u32 id -> str path, {u32 mask, str name} until the payload ends */
+  OP_WATCH_CLOSE = 23, /* u32 id */
+  OP_CONNECT = 24,     /* u32 port -> OK, after which the connection is a plain byte stream to that port */
+};
+
+enum reply {
+  FRAME_OK = 128,
+  FRAME_ERROR = 129,  /* u32 errno, str the step that failed */
+  FRAME_DATA = 130,   /* raw bytes */
+  FRAME_ITEM = 131,
+  FRAME_OUTPUT = 132, /* u8 channel, raw bytes */
+  FRAME_EXIT = 133,   /* u32 wait status */
+};
+
+enum channel { CHANNEL_STDOUT = 1, CHANNEL_STDERR = 2, CHANNEL_PTY = 3 };

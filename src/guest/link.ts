@@ -1,0 +1,16 @@
+/**
+ * The link between a guest and its network namespace. It is the same in every sandbox, so any snapshot runs anywhere.
+ * Snapshots freeze these values, and native-ffi/guest/protocol.h repeats them.
+ */
+export const LINK = {
+  tap: "tap0",
+  guestAddress: "169.254.0.21",
+  guestMac: "02:ae:00:00:00:02",
+  gatewayAddress: "169.254.0.22",
+  gatewayMac: "02:ae:00:00:00:01",
+  prefixLength: 30,
+  agentPort: 49982,
+} as const;
+
+/** Static programs that every guest has, whatever its image: `bash` and `busybox`. */
+export const GUEST_TOOLS = "/dev/.aenv/bin";
