@@ -1,0 +1,78 @@
+import { type Static, Type } from "@sinclair/typebox";
+import { ApiError, PageQuery, Seconds, Size, StringMap, Timestamp } from "./common.ts";
+
+const Identity = {
+  sandboxID: Type.String(),
+  templateID: Type.String(),
+  alias: Type.Optional(Type.String()),
+  clientID: Type.String(),
+  envdVersion: Type.String(),
+};
+
+const Access = {
+  envdAccessToken: Type.Optional(Type.String()),
+  trafficAccessToken: Type.Optional(Type.String()),
+  domain: Type.Optional(Type.String()),
+};
+
+export const Sandbox = Type.Object({ ...Identity, ...Access });
+export type Sandbox = Static<typeof Sandbox>;
+
+export const ListedSandbox = Type.Object({
+  ...Identity,
+  ...Size,
+  startedAt: Timestamp,
+  endAt: Timestamp,
+  state: Type.Union([Type.Literal("running"), Type.Literal("paused")]),
+  metadata: StringMap,
+});
+export type ListedSandbox = Static<typeof ListedSandbox>;
+
+export const SandboxDetail = Type.Object({
+  ...ListedSandbox.properties,
+  ...Access,
+  lifecycle: Type.Object({
+    onTimeout: Type.Union([Type.Literal("kill"), Type.Literal("pause")]),
+    autoResume: Type.Boolean(),
+  }),
+});
+export type SandboxDetail = Static<typeof SandboxDetail>;
+
+export const NewSandbox = Type.Object({
+  templateID: Type.String({ minLength: 1, description: "A template's or snapshot's ID, name or name:tag" }),
+  timeout: Type.Optional(Seconds),
+  autoPause: Type.Optional(Type.Boolean({ description: "Pause when the timeout ends, instead of deleting" })),
+  secure: Type.Optional(Type.Boolean({ description: "Commands and files need the access token. True unless set" })),
+  metadata: Type.Optional(StringMap),
+  envVars: Type.Optional(StringMap),
+});
+export type NewSandbox = Static<typeof NewSandbox>;
+
+export const SandboxQuery = Type.Object({
+  ...PageQuery,
+  metadata: Type.Optional(Type.String({ description: "A form-encoded set of pairs that must all match" })),
+  state: Type.Optional(Type.String({ description: "running, paused, or both with a comma" })),
+  template: Type.Optional(Type.String()),
+  startedAfter: Type.Optional(Timestamp),
+  order: Type.Optional(Type.Union([Type.Literal("asc"), Type.Literal("desc")])),
+});
+export type SandboxQuery = Static<typeof SandboxQuery>;
+
+export const ConnectRequest = Type.Object({ timeout: Type.Optional(Seconds) });
+export type ConnectRequest = Static<typeof ConnectRequest>;
+
+export const TimeoutRequest = Type.Object({ timeout: Seconds });
+export type TimeoutRequest = Static<typeof TimeoutRequest>;
+
+export const RefreshRequest = Type.Object({ duration: Type.Optional(Type.Integer({ minimum: 0, maximum: 3600 })) });
+export type RefreshRequest = Static<typeof RefreshRequest>;
+
+export const ForkRequest = Type.Object({
+  count: Type.Optional(Type.Integer({ minimum: 1, maximum: 100 })),
+  timeout: Type.Optional(Seconds),
+});
+export type ForkRequest = Static<typeof ForkRequest>;
+
+/** Children start independently, so each has one of the two. */
+export const ForkResult = Type.Object({ sandbox: Type.Optional(Sandbox), error: Type.Optional(ApiError) });
+export type ForkResult = Static<typeof ForkResult>;

@@ -1,0 +1,22 @@
+import { type Static, Type } from "@sinclair/typebox";
+import { PageQuery, Size, Timestamp } from "./common.ts";
+
+export const Snapshot = Type.Object({
+  snapshotID: Type.String({ description: "What to pass as templateID to start from this snapshot" }),
+  names: Type.Array(Type.String()),
+  sandboxID: Type.String({ description: "The sandbox that it was taken from" }),
+  ...Size,
+  createdAt: Timestamp,
+  updatedAt: Timestamp,
+});
+export type Snapshot = Static<typeof Snapshot>;
+
+export const NewSnapshot = Type.Object({ name: Type.Optional(Type.String()) });
+export type NewSnapshot = Static<typeof NewSnapshot>;
+
+export const SnapshotQuery = Type.Object({
+  ...PageQuery,
+  sandboxID: Type.Optional(Type.String()),
+  name: Type.Optional(Type.String()),
+});
+export type SnapshotQuery = Static<typeof SnapshotQuery>;
