@@ -1,0 +1,84 @@
+import { chmodSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { BASE_IMAGE_ASSET } from "../../src/image/builtin.ts";
+import { buildAsset, CACHE, need, run } from "./tools.ts";
+
+const HOME: string = "home/user";
+const FOLDERS: string[] = [
+  ".",
+  ..."dev etc etc/profile.d home mnt opt proc root run srv sys tmp".split(" "),
+  ..."usr usr/bin usr/lib usr/local usr/local/bin usr/local/sbin usr/sbin var var/lib var/log var/tmp".split(" "),
+  HOME,
+];
+const MODES: Record<string, number> = { root: 0o700, tmp: 0o1777, "var/tmp": 0o1777, "etc/shadow": 0o600 };
+const LINKS: Record<string, string> = {
+  bin: "usr/bin",
+  lib: "usr/lib",
+  sbin: "usr/sbin",
+  "var/run": "../run",
+  "etc/mtab": "../proc/self/mounts",
+};
+const FILES: Record<string, string[]> = {
+  "etc/passwd": [
+    "root:x:0:0:root:/root:/bin/bash",
+    "user:x:1000:1000:user:/home/user:/bin/bash",
+    "nobody:x:65534:65534:nobody:/:/bin/false",
+  ],
+  "etc/group": ["root:x:0:", "tty:x:5:", "user:x:1000:", "nogroup:x:65534:"],
+  "etc/shadow": ["root:*:::::::", "user:*:::::::", "nobody:*:::::::"],
+  "etc/hosts": ["127.0.0.1 localhost", "::1 localhost"],
+  "etc/nsswitch.conf": ["passwd: files", "group: files", "shadow: files", "hosts: files dns"],
+  "etc/shells": ["/bin/sh", "/bin/bash"],
+  "etc/os-release": ["NAME=aenv", "ID=aenv", 'PRETTY_NAME="aenv base image"'],
+  "etc/profile": [
+    "PS1='\\u@\\h:\\w\\$ '",
+    "for script in /etc/profile.d/*.sh; do",
+    '  if [ -r "$script" ]; then . "$script"; fi',
+    "done",
+    "unset script",
+  ],
+};
+
+/** Builds the one layer of the built-in image. The same bash and busybox give the same bytes. */
+export async function buildBaseImage(): Promise<void> {
+  const bash = need("/bin/bash-static", "bash-static");
+  const busybox = need("/bin/busybox", "busybox-static");
+  await buildAsset(BASE_IMAGE_ASSET, [import.meta.path, bash, busybox], (output) => {
+    // The package `busybox` has the same path, and needs a C library that the image does not have.
+    if (Bun.spawnSync(["ldd", busybox]).success) {
+      throw new Error(`${busybox} is not static: install the package busybox-static, or run install/bootstrap.sh`);
+    }
+    const work = mkdtempSync(join(CACHE, "base-image-"));
+    try {
+      const [root, archive] = [join(work, "root"), join(work, "layer.tar")];
+      populate(root, bash, busybox);
+      const tar = ["tar", "-C", root, "-f", archive, "--format=ustar", "--sort=name", "--mtime=@1700000000"];
+      run([...tar, "-c", "--numeric-owner", "--owner=0", "--group=0", `--exclude=./${HOME}`, "."]);
+      run([...tar, "-r", "--numeric-owner", "--owner=1000", "--group=1000", `./${HOME}`]);
+      writeFileSync(output, Bun.gzipSync(readFileSync(archive)));
+    } finally {
+      rmSync(work, { recursive: true });
+    }
+  });
+}
+
+function populate(root: string, bash: string, busybox: string): void {
+  // Modes are set apart from creation, so the builder's umask does not matter.
+  const write = (path: string, content: string | Buffer, mode: number): void => {
+    writeFileSync(join(root, path), content);
+    chmodSync(join(root, path), mode);
+  };
+  for (const folder of FOLDERS) {
+    mkdirSync(join(root, folder));
+    run(["chmod", (MODES[folder] ?? 0o755).toString(8).padStart(5, "0"), join(root, folder)]);
+  }
+  for (const [path, lines] of Object.entries(FILES)) write(path, `${lines.join("\n")}\n`, MODES[path] ?? 0o644);
+  for (const [path, target] of Object.entries(LINKS)) symlinkSync(target, join(root, path));
+  write("usr/bin/bash", readFileSync(bash), 0o755);
+  write("usr/bin/busybox", readFileSync(busybox), 0o755);
+  for (const path of run([busybox, "--list-full"]).toString().trim().split("\n")) {
+    const name = basename(path);
+    if (["bash", "busybox", "linuxrc"].includes(name)) continue;
+    symlinkSync("/usr/bin/busybox", join(root, path.includes("sbin/") ? "usr/sbin" : "usr/bin", name));
+  }
+}

@@ -1,0 +1,16 @@
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { buildAsset, C_FLAGS, need, ROOT, run } from "./tools.ts";
+
+/** Builds `aenv-ext4`, which applies an image layer to a disk file. */
+export async function buildApplier(): Promise<void> {
+  const folder = join(ROOT, "native-ffi/ext4");
+  const files = readdirSync(folder)
+    .sort()
+    .map((name) => join(folder, name));
+  await buildAsset("aenv-ext4", [import.meta.path, ...files], (output) => {
+    need("/usr/include/ext2fs/ext2fs.h", "libext2fs-dev");
+    const sources = files.filter((file) => file.endsWith(".c"));
+    run([need("gcc", "gcc"), ...C_FLAGS, "-o", output, ...sources, "-lext2fs", "-lcom_err"]);
+  });
+}

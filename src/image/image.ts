@@ -1,0 +1,27 @@
+/** What an image says about how its programs run. */
+export interface ImageConfig {
+  env: Record<string, string>;
+  user?: string;
+  workdir?: string;
+  entrypoint: string[];
+  cmd: string[];
+}
+
+/** One blob of an image, wherever it is kept. */
+export interface ImageLayer {
+  digest: string;
+  size: number;
+  mediaType: string;
+  /** The blob as stored, so perhaps compressed. The reader checks it against `digest` and `size`. */
+  open(signal?: AbortSignal): AsyncIterable<Uint8Array>;
+}
+
+export interface Image {
+  /** In full, with the registry that had it. */
+  reference: string;
+  /** Of the manifest for this host's platform. */
+  digest: string;
+  config: ImageConfig;
+  /** Lowest first. */
+  layers: ImageLayer[];
+}
