@@ -6,9 +6,6 @@ import { FileAccess } from "../file-access.ts";
 import { gzip, wantsGzip } from "./gzip.ts";
 import { type ByteRange, parseRange } from "./range.ts";
 
-/** Files of procfs and sysfs claim 0 bytes or one page, whatever they hold. A larger size is a real one. */
-const MAX_PAGE_BYTES = 64 << 10;
-
 function describe(path: string, file: OpenFile): Headers {
   const name = encodeURIComponent(posix.basename(path)).replace(/['()*]/g, (c) => `%${c.charCodeAt(0).toString(16)}`);
   return new Headers({
@@ -32,7 +29,7 @@ async function probe(files: GuestFiles, path: string): Promise<OpenFile> {
   return file;
 }
 
-/** Keeps to a length that the client was promised, though the file may grow or shrink meanwhile. */
+/** Keeps to the range that the client was promised, though the file may shrink meanwhile. */
 async function* exactly(length: number, chunks: AsyncIterable<Uint8Array>, path: string): AsyncGenerator<Uint8Array> {
   let left = length;
   for await (const chunk of chunks) {
@@ -100,13 +97,12 @@ export async function download(request: Request, query: URLSearchParams, guest: 
 
   const file = await access.files.read(path, range?.start, range?.length);
   const headers = describe(path, file);
-  if (!range && wantsGzip(request.headers)) {
-    headers.set("content-encoding", "gzip");
-    return new Response(await toBody(gzip(file.chunks), cleanup), { headers });
+  if (range) {
+    headers.set("content-range", `bytes ${range.start}-${range.start + range.length - 1}/${file.size}`);
+    return new Response(await toBody(exactly(range.length, file.chunks, path), cleanup), { status: 206, headers });
   }
-  if (range) headers.set("content-range", `bytes ${range.start}-${range.start + range.length - 1}/${file.size}`);
-  const length = range?.length ?? (file.size > MAX_PAGE_BYTES ? file.size : undefined);
-  if (length !== undefined) headers.set("content-length", String(length));
-  const chunks = length === undefined ? file.chunks : exactly(length, file.chunks, path);
-  return new Response(await toBody(chunks, cleanup), { status: range ? 206 : 200, headers });
+  // No length is promised: files of procfs and sysfs claim 0 bytes or one page, whatever they hold.
+  const packed = wantsGzip(request.headers);
+  if (packed) headers.set("content-encoding", "gzip");
+  return new Response(await toBody(packed ? gzip(file.chunks) : file.chunks, cleanup), { headers });
 }
