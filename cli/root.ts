@@ -7,9 +7,39 @@ function lazy(load: () => Promise<{ default: unknown }>): Loader {
   return async () => (await load()).default as Command;
 }
 
+// A second name for the same loader is an alias.
+const connect: Loader = lazy(() => import("./commands/connect.ts"));
+const list: Loader = lazy(() => import("./commands/list.ts"));
+const remove: Loader = lazy(() => import("./commands/delete.ts"));
+const snapshot: Loader = lazy(() => import("./commands/snapshot.ts"));
+const template: Loader = lazy(() => import("./commands/template.ts"));
+
 export const root: CommandDef = {
   meta: { name: "aenv", description: "Linux microVM sandboxes that pause, resume and fork" },
   subCommands: {
+    auth: lazy(() => import("./commands/auth.ts")),
+    pull: lazy(() => import("./commands/pull.ts")),
+    start: lazy(() => import("./commands/start.ts")),
+    connect,
+    cn: connect,
+    exec: lazy(() => import("./commands/exec.ts")),
+    upload: lazy(() => import("./commands/upload.ts")),
+    download: lazy(() => import("./commands/download.ts")),
+    list,
+    ls: list,
+    logs: lazy(() => import("./commands/logs.ts")),
+    pause: lazy(() => import("./commands/pause.ts")),
+    resume: lazy(() => import("./commands/resume.ts")),
+    timeout: lazy(() => import("./commands/timeout.ts")),
+    fork: lazy(() => import("./commands/fork.ts")),
+    delete: remove,
+    rm: remove,
+    snapshot,
+    snap: snapshot,
+    template,
+    templates: template,
+    completion: lazy(() => import("./commands/completion.ts")),
+    __complete: lazy(() => import("./commands/complete.ts")),
     serve: lazy(() => import("./commands/serve.ts")),
     doctor: lazy(() => import("./commands/doctor.ts")),
     "storage-daemon": lazy(() => import("./commands/storage-daemon.ts")),

@@ -3,7 +3,7 @@ import type { ArgDef, CommandDef, CommandMeta, Resolvable } from "citty";
 export type Command = CommandDef;
 export type Range = readonly [min: number, max: number];
 /** What the shell offers for a value. */
-export type Source = "sandbox" | "running" | "paused" | "template" | "snapshot" | "target" | "file";
+export type Source = "sandbox" | "running" | "paused" | "template" | "snapshot" | "target";
 
 /** What an argument's definition may say beyond citty's fields. */
 export interface Rules {

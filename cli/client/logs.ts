@@ -1,0 +1,40 @@
+import { kindOf } from "../../src/base/errors.ts";
+import type { Api } from "./api.ts";
+import { route } from "./http.ts";
+
+const POLL_MS: number = 1000;
+
+export type LogLine = { timestamp: string } & Record<string, unknown>;
+
+interface LogPage {
+  logs: { timestamp: string; line: string }[];
+}
+
+/** A sandbox's log, oldest first, each line once. To `follow` is to go on until the sandbox is deleted. */
+export async function* readLogs(api: Api, id: string, follow: boolean): AsyncGenerator<LogLine> {
+  // Lines can share a millisecond, so each page starts at the last one seen and skips the lines known from it.
+  let [start, known] = [0, 0];
+  for (let first = true; ; first = false) {
+    const page = await api.get<LogPage>(route`/sandboxes/${id}/logs`, { start }).catch((error) => {
+      if (first || kindOf(error) !== "not_found") throw error;
+    });
+    if (!page) return;
+    const fresh = page.logs.filter(({ timestamp }) => Date.parse(timestamp) >= start).slice(known);
+    for (const { timestamp, line } of fresh) {
+      const at = Date.parse(timestamp);
+      [start, known] = at > start ? [at, 1] : [start, known + 1];
+      yield { ...fieldsOf(line), timestamp };
+    }
+    if (fresh.length > 0) continue;
+    if (!follow) return;
+    await Bun.sleep(POLL_MS);
+  }
+}
+
+function fieldsOf(line: string): Record<string, unknown> {
+  try {
+    return line.startsWith("{") ? JSON.parse(line) : { message: line };
+  } catch {
+    return { message: line };
+  }
+}

@@ -1,0 +1,14 @@
+import { defineCommand } from "citty";
+import { Api } from "../client/api.ts";
+import { route } from "../client/http.ts";
+import { forEachName } from "../output/each.ts";
+import { sandboxId } from "../parse/common.ts";
+
+export default defineCommand({
+  meta: { name: "delete", description: "Delete sandboxes, running or paused" },
+  args: { id: { ...sandboxId, rest: "values", description: "The sandboxes" } },
+  async run({ args }): Promise<void> {
+    const api = new Api();
+    await forEachName(args._, (id) => api.delete(route`/sandboxes/${id}`));
+  },
+});

@@ -1,0 +1,21 @@
+import { defineCommand } from "citty";
+import { Api } from "../client/api.ts";
+import { Envd } from "../client/envd.ts";
+import { pairsFlag, pairsOf, runningId, userFlag } from "../parse/common.ts";
+import { runOnPipes } from "../terminal/pipes.ts";
+
+export default defineCommand({
+  meta: { name: "exec", description: "Run a program in a sandbox, and exit as it does" },
+  args: {
+    id: runningId,
+    command: { type: "positional", rest: "command", description: "The program and its arguments; no shell reads them" },
+    user: userFlag,
+    cwd: { type: "string", valueHint: "FOLDER", description: "Where to run it" },
+    env: { ...pairsFlag, alias: "e", description: "A variable to set" },
+  },
+  async run({ args, rawArgs }): Promise<void> {
+    const launch = { argv: args._.slice(1), cwd: args.cwd, env: pairsOf(rawArgs, "env") };
+    // Exits outright, because whoever feeds our stdin may never close it.
+    process.exit(await runOnPipes(await Envd.open(new Api(), args.id, args.user), launch));
+  },
+});

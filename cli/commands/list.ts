@@ -1,0 +1,39 @@
+import { defineCommand } from "citty";
+import type { ListedSandbox, SandboxQuery } from "../../src/api/schemas/sandboxes.ts";
+import { Api } from "../client/api.ts";
+import { type Columns, printList } from "../output/list.ts";
+import { formatMiB, relativeTime } from "../output/units.ts";
+import { outputFlag, pairsFlag, pairsOf } from "../parse/common.ts";
+
+const COLUMNS: Columns<ListedSandbox> = {
+  ID: (sandbox) => sandbox.sandboxID,
+  TEMPLATE: (sandbox) => sandbox.alias ?? sandbox.templateID,
+  STATE: (sandbox) => sandbox.state,
+  CPUS: (sandbox) => sandbox.cpuCount,
+  MEMORY: (sandbox) => formatMiB(sandbox.memoryMB),
+  STARTED: (sandbox) => relativeTime(sandbox.startedAt),
+  EXPIRES: (sandbox) => (sandbox.state === "running" ? relativeTime(sandbox.endAt) : undefined),
+  METADATA: (sandbox) =>
+    Object.entries(sandbox.metadata)
+      .map((pair) => pair.join("="))
+      .join(" "),
+};
+
+export default defineCommand({
+  meta: { name: "list", description: "List sandboxes, newest first" },
+  args: {
+    state: { type: "enum", options: ["running", "paused"], description: "Only those in this state" },
+    metadata: { ...pairsFlag, description: "Only those with this label" },
+    output: outputFlag,
+  },
+  async run({ args, rawArgs }): Promise<void> {
+    const query: SandboxQuery = { state: args.state, metadata: metadataFilter(pairsOf(rawArgs, "metadata")) };
+    await printList(await new Api().list<ListedSandbox>("/v2/sandboxes", query), COLUMNS, args.output);
+  },
+});
+
+/** As the E2B SDKs send it: a form whose keys and values were percent-encoded already. */
+function metadataFilter(labels: Record<string, string>): string | undefined {
+  const pairs = Object.entries(labels).map((pair) => pair.map((text) => encodeURIComponent(encodeURIComponent(text))));
+  return pairs.map((pair) => pair.join("=")).join("&") || undefined;
+}

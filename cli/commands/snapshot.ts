@@ -1,0 +1,53 @@
+import { defineCommand } from "citty";
+import type { NewSnapshot, Snapshot, SnapshotQuery } from "../../src/api/schemas/snapshots.ts";
+import { Api } from "../client/api.ts";
+import { route } from "../client/http.ts";
+import { forEachName } from "../output/each.ts";
+import { type Columns, printList } from "../output/list.ts";
+import { print } from "../output/streams.ts";
+import { formatMiB, relativeTime } from "../output/units.ts";
+import { outputFlag, runningId } from "../parse/common.ts";
+
+const COLUMNS: Columns<Snapshot> = {
+  ID: (snapshot) => snapshot.snapshotID,
+  NAMES: (snapshot) => snapshot.names.join(", "),
+  SANDBOX: (snapshot) => snapshot.sandboxID,
+  CPUS: (snapshot) => snapshot.cpuCount,
+  MEMORY: (snapshot) => formatMiB(snapshot.memoryMB),
+  CREATED: (snapshot) => relativeTime(snapshot.createdAt),
+};
+
+const create = defineCommand({
+  meta: { name: "create", description: "Save a running sandbox, which carries on, and print the snapshot's ID" },
+  args: { id: runningId, name: { type: "string", description: "A name to start it by" } },
+  async run({ args }): Promise<void> {
+    const request: NewSnapshot = { name: args.name };
+    await print((await new Api().post<Snapshot>(route`/sandboxes/${args.id}/snapshots`, request)).snapshotID);
+  },
+});
+
+const list = defineCommand({
+  meta: { name: "list", description: "List snapshots, newest first" },
+  args: {
+    "sandbox-id": { type: "string", valueHint: "ID", complete: "sandbox", description: "Only this sandbox's" },
+    output: outputFlag,
+  },
+  async run({ args }): Promise<void> {
+    const query: SnapshotQuery = { sandboxID: args["sandbox-id"] };
+    await printList(await new Api().list<Snapshot>("/snapshots", query), COLUMNS, args.output);
+  },
+});
+
+const remove = defineCommand({
+  meta: { name: "delete", description: "Delete snapshots; their sandboxes carry on" },
+  args: { snapshot: { type: "positional", rest: "values", complete: "snapshot", description: "IDs or names" } },
+  async run({ args }): Promise<void> {
+    const api = new Api();
+    await forEachName(args._, (snapshot) => api.delete(route`/templates/${snapshot}`));
+  },
+});
+
+export default defineCommand({
+  meta: { name: "snapshot", description: "Create, list and delete snapshots" },
+  subCommands: { create, list, ls: list, delete: remove, rm: remove },
+});

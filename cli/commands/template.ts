@@ -1,0 +1,50 @@
+import { defineCommand } from "citty";
+import type { Template } from "../../src/api/schemas/templates.ts";
+import { Api } from "../client/api.ts";
+import { route } from "../client/http.ts";
+import { watchBuild } from "../output/build.ts";
+import { forEachName } from "../output/each.ts";
+import { type Columns, printList } from "../output/list.ts";
+import { formatMiB, relativeTime } from "../output/units.ts";
+import { outputFlag } from "../parse/common.ts";
+
+const COLUMNS: Columns<Template> = {
+  ID: (template) => template.templateID,
+  NAMES: (template) => template.names.join(", "),
+  STATUS: (template) => template.buildStatus,
+  CPUS: (template) => template.cpuCount,
+  MEMORY: (template) => formatMiB(template.memoryMB),
+  DISK: (template) => formatMiB(template.diskSizeMB),
+  UPDATED: (template) => relativeTime(template.updatedAt),
+  IMAGE: (template) => template.image,
+};
+
+const list = defineCommand({
+  meta: { name: "list", description: "List templates" },
+  args: { output: outputFlag },
+  async run({ args }): Promise<void> {
+    await printList(await new Api().list<Template>("/v2/templates"), COLUMNS, args.output);
+  },
+});
+
+const remove = defineCommand({
+  meta: { name: "delete", description: "Delete templates; their sandboxes carry on" },
+  args: { template: { type: "positional", rest: "values", complete: "template", description: "IDs or names" } },
+  async run({ args }): Promise<void> {
+    const api = new Api();
+    await forEachName(args._, (template) => api.delete(route`/templates/${template}`));
+  },
+});
+
+const watch = defineCommand({
+  meta: { name: "watch", description: "Follow a template's latest build until it ends" },
+  args: { template: { type: "positional", required: true, complete: "template", description: "An ID or a name" } },
+  async run({ args }): Promise<void> {
+    await watchBuild(new Api(), { name: args.template, templateID: args.template, buildID: "latest" });
+  },
+});
+
+export default defineCommand({
+  meta: { name: "template", description: "List, delete and watch templates" },
+  subCommands: { list, ls: list, delete: remove, rm: remove, watch },
+});
