@@ -22,7 +22,6 @@ export class Envd {
     private readonly sandbox: Pick<Sandbox, "sandboxID" | "envdAccessToken">,
     private readonly user?: string,
   ) {
-    if (user?.includes(":")) throw new AenvError("invalid", `${JSON.stringify(user)} is not a user's name`);
     const transport = this.transport();
     this.process = createClient(Process, transport);
     this.filesystem = createClient(Filesystem, transport);

@@ -22,7 +22,7 @@ async function forwardInput(remote: RemoteProcess): Promise<void> {
     for await (const chunk of process.stdin.iterator({ destroyOnReturn: false })) await remote.send(chunk);
     if (!process.stdin.isTTY) await remote.closeInput();
   } catch (error) {
-    const stoppedReading = hasCode(error, Code.NotFound, Code.InvalidArgument, Code.FailedPrecondition);
+    const stoppedReading = hasCode(error, Code.NotFound, Code.InvalidArgument);
     if (!stoppedReading) throw error;
   }
 }
