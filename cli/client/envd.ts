@@ -1,5 +1,5 @@
 import { type Client, Code, ConnectError, createClient, type Transport } from "@connectrpc/connect";
-import { createAsyncIterable, type UniversalClientFn } from "@connectrpc/connect/protocol";
+import type { UniversalClientFn } from "@connectrpc/connect/protocol";
 import { createTransport } from "@connectrpc/connect/protocol-connect";
 import type { ENVD_PORT } from "../../src/api/schemas/common.ts";
 import type { Sandbox, SandboxDetail } from "../../src/api/schemas/sandboxes.ts";
@@ -40,7 +40,7 @@ export class Envd {
 
   async read(path: string): Promise<AsyncIterable<Uint8Array>> {
     const response = await this.files(path, { headers: { ...this.headers(), "accept-encoding": "identity" } });
-    return response.body ?? createAsyncIterable([]);
+    return chunksOf(response);
   }
 
   /** Returns the file's absolute path. */
@@ -85,8 +85,7 @@ export class Envd {
       const headers = { ...Object.fromEntries(header), ...this.headers() };
       const bytes = Buffer.concat(await Array.fromAsync(body ?? []));
       const response = await send(url, { method, headers, body: bytes, signal });
-      const chunks = response.body ?? createAsyncIterable([]);
-      return { status: response.status, header: response.headers, body: chunks, trailer: new Headers() };
+      return { status: response.status, header: response.headers, body: chunksOf(response), trailer: new Headers() };
     };
     return createTransport({
       httpClient,
@@ -115,6 +114,11 @@ export function ifAbsent(error: unknown): undefined {
 /** A failure's message, without the code that Connect puts in front. */
 export function plainMessage(error: unknown): string {
   return error instanceof ConnectError ? error.rawMessage : messageOf(error);
+}
+
+/** Connect needs an iterator with `throw`, which a stream's own lacks. */
+async function* chunksOf({ body }: Response): AsyncGenerator<Uint8Array> {
+  for await (const chunk of body ?? []) yield chunk;
 }
 
 function paused(id: string): AenvError {
