@@ -9,3 +9,8 @@ const compiled: boolean = import.meta.dir.startsWith("/$bunfs/");
 export function assetPath(name: string): string {
   return compiled ? join("/$bunfs/root/assets", name) : join(import.meta.dir, "../../dist/assets", name);
 }
+
+/** The command that runs this program again. */
+export function selfCommand(): string[] {
+  return compiled ? [process.execPath] : [process.execPath, join(import.meta.dir, "../../cli/main.ts")];
+}

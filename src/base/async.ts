@@ -60,3 +60,21 @@ export class SingleFlight<T> {
     return flight;
   }
 }
+
+/** A lock for each key, which takes no room while it is free. */
+export class KeyedLock {
+  private readonly tails = new Map<string, Promise<unknown>>();
+
+  run<T>(key: string, task: () => Promise<T>): Promise<T> {
+    const result = (this.tails.get(key) ?? Promise.resolve()).then(task);
+    const forget = (): boolean => this.tails.get(key) === tail && this.tails.delete(key);
+    const tail: Promise<unknown> = result.then(forget, forget);
+    this.tails.set(key, tail);
+    return result;
+  }
+
+  /** Resolves once no task runs or waits. */
+  async idle(): Promise<void> {
+    while (this.tails.size > 0) await Promise.all(this.tails.values());
+  }
+}

@@ -1,5 +1,5 @@
 // A real Debian image for the end-to-end tests. Building it needs the host's package sources, which tests cannot
-// reach, so run `bun tests/support/debian-image.ts` first.
+// reach, so run `bun tests/support/prepare.ts` first.
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { need, run } from "../../install/build/tools.ts";
@@ -28,7 +28,7 @@ export const DEBIAN_PATH = "/opt/tools/bin:/usr/local/sbin:/usr/local/bin:/usr/s
 
 /** Pushes the image, in a gzip, a zstd and a plain layer, and returns its full reference. */
 export async function pushDebianImage(registry: TestRegistry, name: string): Promise<string> {
-  if (!hasDebianImage()) throw new Error("the Debian test image is not built: run `bun tests/support/debian-image.ts`");
+  if (!hasDebianImage()) throw new Error("the Debian test image is not built: run `bun tests/support/prepare.ts`");
   const tools = tarOf([
     { path: "etc/.wh.removed-by-whiteout" },
     { path: "opt/tools/bin/hello-tool", mode: 0o755, content: "#!/bin/sh\necho hello from hello-tool\n" },
@@ -84,7 +84,6 @@ function build(): void {
   }
 }
 
-if (import.meta.main) {
+export function prepareDebianImage() {
   if (!hasDebianImage()) build();
-  console.log(`Debian test image: ${FOLDER}`);
 }

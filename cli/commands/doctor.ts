@@ -1,0 +1,60 @@
+import { defineCommand } from "citty";
+import { VERSION_HEADER } from "../../src/api/schemas/common.ts";
+import { messageOf } from "../../src/base/errors.ts";
+import { VERSION } from "../../src/base/version.ts";
+import type { Finding } from "../../src/server/doctor.ts";
+import { resolveCredentials } from "../client/credentials.ts";
+import { settingFlags } from "./serve.ts";
+
+const PATIENCE_MS = 5000;
+
+async function checkServer(): Promise<Finding> {
+  const topic = "server";
+  const { url, apiKey = "" } = resolveCredentials();
+  const get = (path: string): Promise<Response> =>
+    fetch(url + path, {
+      headers: { "x-api-key": apiKey },
+      redirect: "manual",
+      signal: AbortSignal.timeout(PATIENCE_MS),
+    });
+  const health = await get("/health").catch(() => undefined);
+  const version = health?.headers.get(VERSION_HEADER);
+  if (!version) return { topic, level: "warn", text: `No server is ready at ${url}`, fix: "sudo aenv serve" };
+  if (!(await get("/v2/templates?limit=1")).ok) {
+    return { topic, level: "fail", text: `${url} refuses this API key`, fix: "aenv auth" };
+  }
+  if (version === VERSION) return { topic, level: "ok", text: `aenv ${version} answers at ${url}` };
+  return {
+    topic,
+    level: "warn",
+    text: `${url} runs aenv ${version}, and this is ${VERSION}`,
+    fix: "upgrade the older one",
+  };
+}
+
+async function checkHost(flags: Record<string, string>): Promise<Finding[]> {
+  if (process.platform !== "linux") return [];
+  const [{ loadConfig }, { examineHost }] = await Promise.all([
+    import("../../src/server/config.ts"),
+    import("../../src/server/doctor.ts"),
+  ]);
+  return examineHost(loadConfig(flags, process.env));
+}
+
+export default defineCommand({
+  meta: { name: "doctor", description: "Check that this host can run sandboxes, and that the server answers" },
+  args: { config: settingFlags.config as { type: "string" } },
+  async run({ args }): Promise<void> {
+    const broken = (error: unknown): Finding => ({ topic: "settings", level: "fail", text: messageOf(error) });
+    const findings = [
+      await checkHost(args as Record<string, string>).catch(broken),
+      await checkServer().catch(broken),
+    ].flat();
+    const lines = findings.map(({ level, topic, text, fix }) => {
+      const head = `${level.padEnd(5)} ${topic.padEnd(9)} `;
+      return `${head}${text}\n${fix ? `${" ".repeat(head.length)}Fix: ${fix}\n` : ""}`;
+    });
+    await Bun.write(Bun.stdout, lines.join(""));
+    process.exit(findings.some(({ level }) => level === "fail") ? 1 : 0);
+  },
+});

@@ -1,0 +1,15 @@
+import { defineCommand } from "citty";
+
+export default defineCommand({
+  meta: { name: "storage-daemon", description: "Serve guests' disks and memory. The server starts it", hidden: true },
+  args: {
+    layers: { type: "string", required: true, description: "The folder of layer files" },
+    mount: { type: "string", required: true, description: "Where to mount the exports" },
+    socket: { type: "string", required: true, description: "Where to listen for the server" },
+  },
+  async run({ args }): Promise<void> {
+    const { runStorageDaemon } = await import("../../src/block/daemon/daemon.ts");
+    await runStorageDaemon(args);
+    process.exit(0);
+  },
+});

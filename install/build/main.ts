@@ -1,0 +1,43 @@
+/** `bun run build`: makes dist/aenv, with everything that it needs inside. */
+import { cpSync, renameSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { messageOf } from "../../src/base/errors.ts";
+import { buildBaseImage } from "./base-image.ts";
+import { buildApplier } from "./ext4.ts";
+import { buildGuest } from "./guest.ts";
+import { buildShim } from "./shim.ts";
+import { ASSETS, ROOT, run } from "./tools.ts";
+
+/** Without the `--no-` flags the binary would read .env, and run bunfig.toml's preload, from wherever it is started. */
+const COMPILE_FLAGS: string[] = [
+  "--compile",
+  "--minify",
+  "--bytecode",
+  "--format=esm",
+  "--splitting",
+  "--no-compile-autoload-dotenv",
+  "--no-compile-autoload-bunfig",
+];
+
+function compile(): void {
+  const dist = join(ROOT, "dist");
+  rmSync(join(ASSETS, "migrations"), { recursive: true, force: true });
+  cpSync(join(ROOT, "src/db/migrations"), join(ASSETS, "migrations"), { recursive: true });
+  // A running server keeps the file that it was started from.
+  const partial = `aenv.${process.pid}`;
+  const entry = join(ROOT, "cli/main.ts");
+  run([process.execPath, "build", ...COMPILE_FLAGS, "--asset=assets", `--outfile=${partial}`, entry], { cwd: dist });
+  renameSync(join(dist, partial), join(dist, "aenv"));
+}
+
+try {
+  await buildShim();
+  await buildApplier();
+  await buildBaseImage();
+  await buildGuest();
+  compile();
+  console.log("Built dist/aenv");
+} catch (error) {
+  console.error(`The build failed: ${messageOf(error)}`);
+  process.exit(1);
+}

@@ -1,0 +1,87 @@
+import { closeSync } from "node:fs";
+import { constants } from "node:os";
+import { adoptSocket, Descriptor, type Shim } from "./shim.ts";
+
+export interface ChildOptions {
+  /** The first is an absolute path. None may be empty. */
+  argv: string[];
+  cwd?: string;
+  /** A network namespace to run in. */
+  namespace?: number;
+  /** Written to its standard input, which is then closed. */
+  input?: string;
+  /** Keep its standard output in `output` too, and not only its standard error. */
+  keepStdout?: boolean;
+  /** Its descriptors from 3 on. */
+  descriptors?: number[];
+}
+
+const NULL = -1;
+const KEPT_OUTPUT = 8192;
+
+function pack(strings: string[]): string {
+  return strings.map((text) => `${text}\0`).join("");
+}
+
+/** A process that outlives this one. Unlike `Bun.spawn` it can enter a namespace, and starts off the event loop. */
+export class Child {
+  /** Its exit code, 128 plus a signal, or undefined for a process that we did not start. */
+  readonly exited: Promise<number | undefined>;
+  /** The end of what it printed. */
+  output = "";
+  private drained: Promise<unknown> = Promise.resolve();
+  private pidfd: number | undefined;
+
+  /** Takes hold of a running process. Throws ESRCH if there is none. */
+  constructor(
+    private readonly shim: Shim,
+    readonly pid: number,
+  ) {
+    const pidfd = shim.call("pidfd_open", pid);
+    this.pidfd = pidfd;
+    this.exited = shim.ready(pidfd, "read").then(() => {
+      const status = shim.raw.pidfd_reap(pidfd);
+      this.pidfd = undefined;
+      closeSync(pidfd);
+      return status < 0 ? undefined : status;
+    });
+  }
+
+  static async spawn(shim: Shim, options: ChildOptions): Promise<Child> {
+    const [near, far] = shim.socketPair();
+    using ours = new Descriptor(near);
+    using theirs = new Descriptor(far);
+    const standard = [options.input === undefined ? NULL : far, options.keepStdout ? far : NULL, far];
+    const descriptors = Int32Array.from([...standard, ...(options.descriptors ?? [])]);
+    const { argv, cwd = "/", namespace = NULL } = options;
+    // No variable of the server's, a key least of all, reaches a VMM.
+    const env = pack(["PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C"]);
+    const pid = await shim.job("spawn", pack(argv), env, cwd, namespace, descriptors, descriptors.length);
+    theirs[Symbol.dispose]();
+
+    const child = new Child(shim, pid);
+    const socket = adoptSocket(ours.release(), true);
+    socket.on("data", (chunk: Buffer) => {
+      child.output = (child.output + chunk.toString()).slice(-KEPT_OUTPUT);
+    });
+    socket.on("error", () => socket.destroy()).on("end", () => socket.destroy());
+    child.drained = new Promise((resolve) => socket.once("close", resolve));
+    if (options.input !== undefined) socket.end(options.input);
+    return child;
+  }
+
+  get alive(): boolean {
+    return this.pidfd !== undefined;
+  }
+
+  /** Like `exited`, but also waits until `output` is complete. */
+  async finished(): Promise<number | undefined> {
+    await this.drained;
+    return this.exited;
+  }
+
+  async kill(): Promise<void> {
+    if (this.pidfd !== undefined) this.shim.raw.pidfd_signal(this.pidfd, constants.signals.SIGKILL);
+    await this.exited;
+  }
+}

@@ -1,0 +1,88 @@
+/* Network namespaces, and sockets inside them. A namespace is a descriptor: it ends with its last user. */
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "shim.h"
+
+#define OWN_NAMESPACE "/proc/thread-self/ns/net"
+
+static long set(const char *path, const char *value) {
+  int fd = open(path, O_WRONLY | O_CLOEXEC);
+  if (fd < 0) return -errno;
+  return write(fd, value, strlen(value)) < 0 ? fail_closing(fd) : close(fd);
+}
+
+/* Only as a job: it moves the calling thread. The new namespace forwards IPv4 and has no IPv6. */
+EXPORT long shim_namespace_create(void) {
+  if (unshare(CLONE_NEWNET) < 0) return -errno;
+  long result = set("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+  if (result == 0 || result == -ENOENT) result = set("/proc/sys/net/ipv4/ip_forward", "1");
+  return result < 0 ? result : checked(open(OWN_NAMESPACE, O_RDONLY | O_CLOEXEC));
+}
+
+static long socket_in(int namespace, int type) {
+  static __thread int home = -1;
+  if (home < 0 && (home = open(OWN_NAMESPACE, O_RDONLY | O_CLOEXEC)) < 0) return -errno;
+  if (setns(namespace, CLONE_NEWNET) < 0) return -errno;
+  long fd = checked(socket(AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  /* Going on inside a sandbox's namespace would be worse than stopping. */
+  if (setns(home, CLONE_NEWNET) < 0) __builtin_trap();
+  return fd;
+}
+
+static struct sockaddr_in endpoint(const char *address, long port) {
+  return (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = inet_addr(address)};
+}
+
+/* Starts a TCP connection. It has succeeded once the socket is writable and `shim_socket_error` gives 0. */
+EXPORT long shim_connect_in(long namespace, const char *address, long port) {
+  struct sockaddr_in peer = endpoint(address, port);
+  long fd = socket_in(namespace, SOCK_STREAM);
+  if (fd < 0) return fd;
+  setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+  return connect(fd, &peer, sizeof peer) < 0 && errno != EINPROGRESS ? fail_closing(fd) : fd;
+}
+
+/* A listening TCP socket, or with `datagrams` a bound UDP one. */
+EXPORT long shim_listen_in(long namespace, const char *address, long port, long datagrams) {
+  struct sockaddr_in local = endpoint(address, port);
+  long fd = socket_in(namespace, datagrams ? SOCK_DGRAM : SOCK_STREAM);
+  if (fd < 0) return fd;
+  if (!datagrams) setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+  return bind(fd, &local, sizeof local) < 0 || (!datagrams && listen(fd, 128) < 0) ? fail_closing(fd) : fd;
+}
+
+EXPORT long shim_accept(long fd) { return checked(accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)); }
+
+EXPORT long shim_socket_error(long fd) {
+  int error;
+  return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) < 0 ? -errno : -error;
+}
+
+EXPORT long shim_receive_from(long fd, void *data, long size, struct sockaddr_in *peer) {
+  return checked(recvfrom(fd, data, size, 0, peer, &(socklen_t){sizeof *peer}));
+}
+
+EXPORT long shim_send_to(long fd, const void *data, long size, const struct sockaddr_in *peer) {
+  return checked(sendto(fd, data, size, 0, peer, sizeof *peer));
+}
+
+/* The first end is non-blocking, for the event loop. */
+EXPORT long shim_socket_pair(int ends[2]) {
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) return -errno;
+  return checked(fcntl(ends[0], F_SETFL, O_NONBLOCK));
+}
+
+EXPORT long shim_listen_unix(const char *path) {
+  struct sockaddr_un local = {.sun_family = AF_UNIX};
+  if (strlen(path) >= sizeof local.sun_path) return -ENAMETOOLONG;
+  strcpy(local.sun_path, path);
+  int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (fd < 0) return -errno;
+  return bind(fd, &local, sizeof local) < 0 || listen(fd, 4) < 0 ? fail_closing(fd) : fd;
+}

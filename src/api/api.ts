@@ -1,0 +1,50 @@
+import { Elysia, type ValidationError } from "elysia";
+import { AenvError, kindOf } from "../base/errors.ts";
+import { secretsMatch } from "../base/ids.ts";
+import { VERSION } from "../base/version.ts";
+import type { Node } from "../server/node.ts";
+import { readJson } from "./body.ts";
+import { errorResponse } from "./errors.ts";
+import { buildRoutes } from "./routes/builds.ts";
+import { sandboxRoutes } from "./routes/sandboxes.ts";
+import { snapshotRoutes } from "./routes/snapshots.ts";
+import { templateRoutes } from "./routes/templates.ts";
+import { VERSION_HEADER } from "./schemas/common.ts";
+
+const OPEN_PATHS: Set<string> = new Set(["/health"]);
+
+function authorise(request: Request, apiKey: string): void {
+  if (OPEN_PATHS.has(new URL(request.url).pathname)) return;
+  const given = request.headers.get("x-api-key");
+  if (secretsMatch(given, apiKey)) return;
+  const problem = given ? "The API key is wrong" : "The header X-API-Key is missing";
+  throw new AenvError("unauthorized", `${problem}. The server's key is AENV_API_KEY, or secrets/api-key in its home`);
+}
+
+function invalid(error: Readonly<ValidationError>): AenvError {
+  const { path = "", message = "it is not valid" } = error.valueError ?? {};
+  const subject = path.slice(1).replaceAll("/", ".") || `The ${error.type}`;
+  return new AenvError(error.type === "response" ? "internal" : "invalid", `${subject}: ${message}`);
+}
+
+/** The control plane. */
+export function createApi(node: Node, apiKey: string): (request: Request) => Response | Promise<Response> {
+  const app = new Elysia()
+    .onRequest(({ request }) => authorise(request, apiKey))
+    .onParse({ as: "global" }, ({ request }) => readJson(request))
+    .onError({ as: "global" }, ({ code, error, request }) => {
+      const { pathname } = new URL(request.url);
+      if (code === "NOT_FOUND")
+        return errorResponse(new AenvError("not_found", `There is no route ${request.method} ${pathname}`));
+      const cause = code === "VALIDATION" ? invalid(error) : code === "PARSE" ? error.cause : error;
+      if (kindOf(cause) === "internal" && !request.signal.aborted)
+        node.log.error(`${request.method} ${pathname}: ${cause}`);
+      return errorResponse(cause);
+    })
+    .get("/health", () => new Response(null, { status: 204, headers: { [VERSION_HEADER]: VERSION } }))
+    .use(sandboxRoutes(node))
+    .use(snapshotRoutes(node))
+    .use(templateRoutes(node))
+    .use(buildRoutes(node));
+  return (request) => app.fetch(request);
+}

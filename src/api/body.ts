@@ -1,0 +1,31 @@
+import { AenvError, messageOf } from "../base/errors.ts";
+
+const MAX_BYTES: number = 4 << 20;
+const MAX_DEPTH = 16;
+
+/** Clients send null for a field that they leave unset. */
+function withoutNulls(value: unknown, depth: number): unknown {
+  if (typeof value !== "object" || value === null) return value;
+  if (depth > MAX_DEPTH) throw new AenvError("invalid", `The body is nested more than ${MAX_DEPTH} deep`);
+  if (Array.isArray(value)) return value.map((item) => withoutNulls(item, depth + 1));
+  const fields = Object.entries(value).filter(([, item]) => item !== null);
+  return Object.fromEntries(fields.map(([name, item]) => [name, withoutNulls(item, depth + 1)]));
+}
+
+/** Reads a control-plane body as JSON, whatever its content type says. No body is the same as `{}`. */
+export async function readJson(request: Request): Promise<unknown> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of request.body ?? []) {
+    size += chunk.length;
+    if (size > MAX_BYTES) throw new AenvError("too_large", `The body is over ${MAX_BYTES} bytes`);
+    chunks.push(chunk);
+  }
+  let value: unknown;
+  try {
+    value = JSON.parse(Buffer.concat(chunks).toString().trim() || "{}");
+  } catch (error) {
+    throw new AenvError("invalid", `The body is not JSON: ${messageOf(error)}`);
+  }
+  return withoutNulls(value ?? {}, 0);
+}

@@ -1,0 +1,93 @@
+/** How sandboxes, templates and snapshots look in answers. */
+import type { Context } from "elysia";
+import type { Manifest, Shape } from "../catalog/manifest.ts";
+import type { Tagged } from "../catalog/templates.ts";
+import type { Page } from "../db/page.ts";
+import type { SandboxRecord } from "../sandbox/record.ts";
+import type { Node } from "../server/node.ts";
+import { ENVD_VERSION, NEXT_TOKEN_HEADER } from "./schemas/common.ts";
+import type { ListedSandbox, Sandbox, SandboxDetail } from "./schemas/sandboxes.ts";
+import type { Snapshot } from "./schemas/snapshots.ts";
+import type { Template } from "./schemas/templates.ts";
+
+export function timestamp(milliseconds: number): string {
+  return new Date(milliseconds).toISOString();
+}
+
+export function noContent(): Response {
+  return new Response(null, { status: 204 });
+}
+
+function shapeOf({ cpuCount, memoryMB, diskSizeMB }: Manifest): Shape {
+  return { cpuCount, memoryMB, diskSizeMB };
+}
+
+/** Returns a page's items, and puts the token of the next page in a header. */
+export function paged<Item>({ items, nextToken }: Page<Item>, set: Context["set"]): Item[] {
+  if (nextToken) set.headers[NEXT_TOKEN_HEADER] = nextToken;
+  return items;
+}
+
+export class Views {
+  constructor(private readonly node: Node) {}
+
+  sandbox(record: SandboxRecord): Sandbox {
+    return { ...this.identity(record), envdAccessToken: record.settings.secure ? record.accessToken : undefined };
+  }
+
+  listed(record: SandboxRecord): ListedSandbox {
+    return {
+      ...this.identity(record),
+      ...shapeOf(this.node.snapshots.manifest(record.snapshotId)),
+      startedAt: timestamp(record.startedAt),
+      endAt: timestamp(record.endAt),
+      state: record.run ? "running" : "paused",
+      metadata: record.settings.metadata,
+    };
+  }
+
+  detail(record: SandboxRecord): SandboxDetail {
+    const lifecycle = { onTimeout: record.settings.onTimeout, autoResume: false };
+    return { ...this.listed(record), ...this.sandbox(record), lifecycle };
+  }
+
+  snapshot({ template, tag }: Tagged): Snapshot {
+    const snapshotID = `${template.name ?? template.id}:${tag.tag}`;
+    return {
+      snapshotID,
+      names: template.name ? [snapshotID] : [],
+      sandboxID: template.sandboxId ?? "",
+      ...shapeOf(this.node.snapshots.manifest(tag.snapshotId)),
+      createdAt: timestamp(template.createdAt),
+      updatedAt: timestamp(template.updatedAt),
+    };
+  }
+
+  template({ template, tag }: Tagged): Template {
+    const manifest = this.node.snapshots.manifest(tag.snapshotId);
+    const names = template.name ? [template.name] : [];
+    return {
+      templateID: template.id,
+      buildID: tag.snapshotId,
+      buildStatus: "ready",
+      names,
+      aliases: names,
+      public: template.public,
+      ...shapeOf(manifest),
+      image: manifest.image?.reference,
+      envdVersion: ENVD_VERSION,
+      createdAt: timestamp(template.createdAt),
+      updatedAt: timestamp(template.updatedAt),
+    };
+  }
+
+  private identity({ id, templateId, alias }: SandboxRecord): Sandbox {
+    return {
+      sandboxID: id,
+      templateID: templateId,
+      alias: alias ?? undefined,
+      clientID: "aenv",
+      envdVersion: ENVD_VERSION,
+    };
+  }
+}

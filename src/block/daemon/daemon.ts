@@ -1,0 +1,63 @@
+/** The storage daemon: serves every guest's disk and memory. It runs apart from the server, and outlives it. */
+import { rmSync } from "node:fs";
+import { createServer, type Socket } from "node:net";
+import { Shim } from "../../../native-ffi/shim/shim.ts";
+import { assetPath } from "../../base/assets.ts";
+import { kindOf, messageOf } from "../../base/errors.ts";
+import { onJsonLines } from "../../base/json-lines.ts";
+import { FuseChannel } from "../fuse/channel.ts";
+import { FuseFilesystem } from "../fuse/filesystem.ts";
+import { LayerFolder } from "../layer-folder.ts";
+import { LayerPool } from "../layer-pool.ts";
+import { Exports } from "./exports.ts";
+import { DAEMON_PROTOCOL, type DaemonMethods, type DaemonPaths, type DaemonReply } from "./protocol.ts";
+
+const QUIET_MS = 1000;
+
+/** A failing disk fails every request, so this prints at most a line a second. */
+function throttledReporter(): (error: unknown) => void {
+  let last = 0;
+  return (error) => {
+    if (Date.now() - last < QUIET_MS) return;
+    last = Date.now();
+    console.error(`${new Date().toISOString()} ${messageOf(error)}`);
+  };
+}
+
+function answer(socket: Socket, methods: DaemonMethods): void {
+  socket.on("error", () => socket.destroy());
+  onJsonLines(socket, async (message) => {
+    const { id, method, ...request } = message as { id: number; method: keyof DaemonMethods };
+    const reply: DaemonReply = { id };
+    try {
+      reply.result = await methods[method](request as never);
+    } catch (error) {
+      reply.error = { kind: kindOf(error), message: messageOf(error) };
+    }
+    socket.write(`${JSON.stringify(reply)}\n`);
+  });
+}
+
+/** Returns when the mount is gone. */
+export async function runStorageDaemon(paths: DaemonPaths): Promise<void> {
+  const shim = new Shim(assetPath("shim.so"));
+  shim.call("raise_file_limit");
+  const report = throttledReporter();
+  const exports = new Exports(new LayerPool(new LayerFolder(shim, paths.layers)), report);
+  const stopped = Promise.withResolvers<void>();
+  const methods: DaemonMethods = {
+    status: () => ({ protocol: DAEMON_PROTOCOL, pid: process.pid, exports: exports.filesInUse() }),
+    export: (request) => exports.add(request),
+    seal: ({ name }) => exports.disk(name).seal(),
+    persist: ({ name }) => exports.disk(name).persist(),
+    stop: () => {
+      shim.call("unmount", paths.mount);
+      stopped.resolve();
+    },
+  };
+
+  const serving = new FuseFilesystem(FuseChannel.mount(shim, paths.mount), exports, report).serve();
+  rmSync(paths.socket, { force: true });
+  createServer((socket) => answer(socket, methods)).listen(paths.socket);
+  await Promise.race([serving, stopped.promise]);
+}

@@ -1,0 +1,17 @@
+/** The unit in which top layers store data, and the size of a guest's page. */
+export const BLOCK = 4096;
+
+/** Bytes that can be exported. Callers keep every range within `size`. A failure throws an error with an errno code. */
+export interface Readable {
+  readonly size: number;
+  /** Fills all of `target` from `offset`. */
+  read(target: Buffer, offset: number): void;
+}
+
+export interface Writable extends Readable {
+  write(source: Buffer, offset: number): void;
+  /** Makes a range read as zeroes, and gives back the space that it took. */
+  discard(offset: number, length: number): void;
+  /** Answers a guest's flush; undefined if there is nothing to wait for. */
+  flush(): Promise<void> | undefined;
+}

@@ -1,0 +1,48 @@
+import { closeSync, openSync } from "node:fs";
+import { readdir, rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Shim } from "../../native-ffi/shim/shim.ts";
+import { allFinished } from "../base/async.ts";
+import type { Extents } from "./extents.ts";
+import { writeFully } from "./io.ts";
+import { encodeSeal } from "./lsmt.ts";
+
+/**
+ * Where a host keeps layer files, each named by its ID. They are written in place, not renamed into it: a layer counts
+ * only once the database refers to it, which happens after `seal`, and the rest is swept at start-up.
+ */
+export class LayerFolder {
+  constructor(
+    readonly shim: Shim,
+    private readonly folder: string,
+  ) {}
+
+  path(id: string): string {
+    return join(this.folder, id);
+  }
+
+  create(): { id: string; fd: number } {
+    const id = Bun.randomUUIDv7();
+    return { id, fd: openSync(this.path(id), "wx+", 0o600) };
+  }
+
+  /** Adds the index to a file whose data is complete, and makes it durable. It may be tried again after a failure. */
+  async seal(file: { id: string; fd: number }, extents: Extents, dataEnd: number, virtualSize: number): Promise<void> {
+    const { header, tail } = encodeSeal(file.id, extents, dataEnd, virtualSize);
+    await allFinished([writeFully(file.fd, header, 0), writeFully(file.fd, tail, dataEnd)]);
+    const folder = openSync(this.folder, "r");
+    try {
+      await allFinished([this.shim.job("fdatasync", file.fd), this.shim.job("fdatasync", folder)]);
+    } finally {
+      closeSync(folder);
+    }
+  }
+
+  list(): Promise<string[]> {
+    return readdir(this.folder);
+  }
+
+  remove(id: string): Promise<void> {
+    return rm(this.path(id), { force: true });
+  }
+}

@@ -1,0 +1,42 @@
+import type { Readable } from "./device.ts";
+import { Extents, ZEROED } from "./extents.ts";
+import type { Layer } from "./layer.ts";
+
+/** Layers read as one device through a merged index, so a read costs the same at any depth. It does not own them. */
+export class Stack implements Readable {
+  constructor(
+    /** Lowest first. */
+    readonly layers: readonly Layer[],
+    readonly size: number,
+    private readonly extents: Extents = Extents.stack(layers.map((layer) => layer.extents)),
+  ) {}
+
+  /** This stack with one more layer on top. */
+  with(layer: Layer): Stack {
+    return new Stack([...this.layers, layer], this.size, this.extents.under(layer.extents, this.layers.length));
+  }
+
+  read(target: Buffer, offset: number): void {
+    const { extents } = this;
+    const end = offset + target.length;
+    let filled = offset;
+    for (let index = extents.find(offset); index < extents.count && extents.start(index) < end; index++) {
+      if (extents.position(index) === ZEROED) continue;
+      const start = Math.max(extents.start(index), offset);
+      if (start > filled) target.fill(0, filled - offset, start - offset);
+      filled = Math.min(extents.end(index), end);
+      const layer = this.layers[extents.source(index)] as Layer;
+      layer.read(target, start - offset, filled - start, extents.positionOf(index, start));
+    }
+    if (filled < end) target.fill(0, filled - offset);
+  }
+
+  /** The parts of a range that hold anything but zeroes. */
+  *dataIn(offset: number, end: number): Generator<[start: number, end: number]> {
+    const { extents } = this;
+    for (let index = extents.find(offset); index < extents.count && extents.start(index) < end; index++) {
+      if (extents.position(index) === ZEROED) continue;
+      yield [Math.max(extents.start(index), offset), Math.min(extents.end(index), end)];
+    }
+  }
+}

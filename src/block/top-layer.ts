@@ -1,0 +1,175 @@
+import { closeSync } from "node:fs";
+import { codeOf } from "../base/errors.ts";
+import { BlockMap } from "./block-map.ts";
+import { BLOCK } from "./device.ts";
+import { Extents, ZEROED } from "./extents.ts";
+import { readFully, writeFullySync } from "./io.ts";
+import { Layer } from "./layer.ts";
+import type { LayerFolder } from "./layer-folder.ts";
+import type { Stack } from "./stack.ts";
+
+/** A slot is a block's place in the file. Slot 0 holds the header, so it can mean "not in this layer". */
+const ABSENT = 0;
+const ZERO_SLOT = 0xffffffff;
+const ZEROES: Buffer = Buffer.alloc(BLOCK);
+/** Writing to the host's disk starts after this much, so that a capture finds little left to do. */
+const WRITE_BEHIND: number = 16 << 20;
+/** A guest's flush waits for the host's disk only when more than this is outstanding. */
+const FLUSH_ABOVE: number = 2 << 20;
+
+function isZero(source: Buffer, at: number): boolean {
+  return source[at] === 0 && source[at + BLOCK - 1] === 0 && ZEROES.compare(source, at, at + BLOCK) === 0;
+}
+
+/**
+ * The writable layer of a disk, in whole blocks. A block keeps its slot when rewritten, so the file grows only with the
+ * number of different blocks. The file is made on the first write, and becomes a sealed layer without being copied.
+ */
+export class TopLayer {
+  private readonly slots = new BlockMap();
+  private readonly freeSlots: number[] = [];
+  private slotCount = 1;
+  private file: { id: string; fd: number } | undefined;
+  private written = 0;
+  private synced = 0;
+  private syncing: Promise<void> | undefined;
+  /** After a failed fsync the kernel forgets the unwritten pages, so a later one would succeed falsely. */
+  private lost: unknown;
+
+  constructor(
+    private readonly folder: LayerFolder,
+    private readonly below: Stack,
+  ) {}
+
+  get empty(): boolean {
+    return this.slots.empty;
+  }
+
+  get id(): string | undefined {
+    return this.file?.id;
+  }
+
+  read(target: Buffer, offset: number): void {
+    const end = offset + target.length;
+    for (let start = offset; start < end; ) {
+      const first = Math.floor(start / BLOCK);
+      const slot = this.slots.get(first);
+      const step = slot === ABSENT || slot === ZERO_SLOT ? 0 : 1;
+      let blocks = 1;
+      while ((first + blocks) * BLOCK < end && this.slots.get(first + blocks) === slot + blocks * step) blocks++;
+      const length = Math.min((first + blocks) * BLOCK, end) - start;
+      const at = start - offset;
+      if (slot === ABSENT) this.below.read(length === target.length ? target : target.subarray(at, at + length), start);
+      else if (slot === ZERO_SLOT) target.fill(0, at, at + length);
+      else readFully(this.open().fd, target, at, length, slot * BLOCK + (start % BLOCK));
+      start += length;
+    }
+  }
+
+  /** `source` is whole blocks, to be stored from block `first` on. */
+  write(source: Buffer, first: number): void {
+    const count = source.length / BLOCK;
+    for (let index = 0; index < count; ) {
+      const zero = isZero(source, index * BLOCK);
+      let run = 1;
+      while (index + run < count && isZero(source, (index + run) * BLOCK) === zero) run++;
+      if (zero) this.zero(first + index, first + index + run);
+      else this.store(source, index * BLOCK, first + index, run);
+      index += run;
+    }
+    if (this.written - this.synced > WRITE_BEHIND) void this.sync();
+  }
+
+  /** Makes the blocks from `first` up to `end` read as zeroes. Only what lies below needs a record to hide it. */
+  zero(first: number, end: number): void {
+    const freed: number[] = [];
+    this.slots.each(first, end, (block, slot) => {
+      if (slot !== ZERO_SLOT) freed.push(slot);
+      this.slots.set(block, ABSENT);
+    });
+    for (const [start, stop] of this.below.dataIn(first * BLOCK, end * BLOCK)) {
+      for (let block = Math.floor(start / BLOCK); block * BLOCK < stop; block++) this.slots.set(block, ZERO_SLOT);
+    }
+    for (let index = 0, run = 1; index < freed.length; index += run, run = 1) {
+      const slot = freed[index] as number;
+      while (freed[index + run] === slot + run) run++;
+      // Where holes cannot be punched, the slots are still used again.
+      this.folder.shim.raw.punch_hole(this.open().fd, slot * BLOCK, run * BLOCK);
+    }
+    // Reversed, so that they are handed out in rising order and a later large write stays in one piece.
+    for (const slot of freed.reverse()) this.freeSlots.push(slot);
+  }
+
+  /** A running sandbox does not outlive its host, so a flush promises nothing. It only keeps the backlog short. */
+  flush(): Promise<void> | undefined {
+    if (this.written - this.synced <= FLUSH_ABOVE) return undefined;
+    return (this.syncing ?? Promise.resolve()).then(() => this.sync());
+  }
+
+  /** Ends writing. The layer, which owns the file from now on, can be read at once; `persist` makes it durable. */
+  seal(): { layer: Layer; persist(): Promise<void> } {
+    const file = this.open();
+    const extents = new Extents();
+    this.slots.each(0, Math.ceil(this.below.size / BLOCK), (block, slot) => {
+      extents.push(block * BLOCK, (block + 1) * BLOCK, slot === ZERO_SLOT ? ZEROED : slot * BLOCK);
+    });
+    const persist = async (): Promise<void> => {
+      await this.syncing;
+      if (this.lost) throw this.lost;
+      await this.folder.seal(file, extents, this.slotCount * BLOCK, this.below.size).catch((error: unknown) => {
+        if (codeOf(error) === "EIO") this.lost = error;
+        throw error;
+      });
+    };
+    return { layer: new Layer(file.id, file.fd, extents), persist };
+  }
+
+  /** Throws away a layer that was not sealed. */
+  async discard(): Promise<void> {
+    await this.syncing;
+    if (!this.file) return;
+    closeSync(this.file.fd);
+    await this.folder.remove(this.file.id);
+  }
+
+  private open(): { id: string; fd: number } {
+    this.file ??= this.folder.create();
+    return this.file;
+  }
+
+  /** Writes `count` blocks in as few pieces as their slots allow. A block is mapped only once its data is there. */
+  private store(source: Buffer, at: number, first: number, count: number): void {
+    const { fd } = this.open();
+    const slots: number[] = [];
+    for (let index = 0; index < count; index++) {
+      const slot = this.slots.get(first + index);
+      slots.push(slot === ABSENT || slot === ZERO_SLOT ? (this.freeSlots.pop() ?? this.slotCount++) : slot);
+    }
+    try {
+      for (let index = 0, run = 1; index < count; index += run, run = 1) {
+        const slot = slots[index] as number;
+        while (slots[index + run] === slot + run) run++;
+        writeFullySync(fd, source, at + index * BLOCK, run * BLOCK, slot * BLOCK);
+        for (let done = 0; done < run; done++) this.slots.set(first + index + done, slot + done);
+      }
+    } catch (error) {
+      this.freeSlots.push(...slots.filter((slot, index) => this.slots.get(first + index) !== slot).reverse());
+      throw error;
+    }
+    this.written += count * BLOCK;
+  }
+
+  private sync(): Promise<void> {
+    const covered = this.written;
+    this.syncing ??= this.folder.shim
+      .job("fdatasync", this.open().fd)
+      .catch((error: unknown) => {
+        this.lost = error;
+      })
+      .then(() => {
+        this.synced = covered;
+        this.syncing = undefined;
+      });
+    return this.syncing;
+  }
+}

@@ -1,0 +1,44 @@
+import { asc, desc, type SQL, sql } from "drizzle-orm";
+import type { SQLiteColumn } from "drizzle-orm/sqlite-core";
+import { AenvError } from "../base/errors.ts";
+
+export interface PageRequest {
+  limit?: number;
+  nextToken?: string;
+  order?: "asc" | "desc";
+}
+
+export interface Page<Item> {
+  items: Item[];
+  nextToken?: string;
+}
+
+export const MAX_PAGE = 100;
+
+/** Pages through rows by a time and an ID, newest first, so that rows that come and go shift no page. */
+export class Pager {
+  readonly after: SQL | undefined;
+  readonly order: SQL[];
+  private readonly size: number;
+
+  constructor(request: PageRequest, time: SQLiteColumn, id: SQLiteColumn) {
+    const ascending = request.order === "asc";
+    this.size = request.limit ?? MAX_PAGE;
+    this.order = [time, id].map(ascending ? asc : desc);
+    if (!request.nextToken) return;
+    const last = /^(\d+) (.+)$/.exec(Buffer.from(request.nextToken, "base64url").toString());
+    if (!last) throw new AenvError("invalid", "nextToken is not one that this server gave out");
+    this.after = sql`(${time}, ${id}) ${sql.raw(ascending ? ">" : "<")} (${Number(last[1])}, ${last[2]})`;
+  }
+
+  /** One more than a page, which tells whether another follows. */
+  get limit(): number {
+    return this.size + 1;
+  }
+
+  page<Row>(rows: Row[], keyOf: (row: Row) => [time: number, id: string]): Page<Row> {
+    const items = rows.slice(0, this.size);
+    const last = rows.length > this.size ? items.at(-1) : undefined;
+    return { items, nextToken: last && Buffer.from(keyOf(last).join(" ")).toString("base64url") };
+  }
+}

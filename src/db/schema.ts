@@ -1,0 +1,97 @@
+/** After a change here, run `bun run generate:migration`. A released migration is never edited. */
+import { blob, index, integer, primaryKey, sqliteTable, text } from "drizzle-orm/sqlite-core";
+import type { Manifest } from "../catalog/manifest.ts";
+import type { RunRecord, SandboxSettings } from "../sandbox/record.ts";
+
+/** Every capture: of a template, a user's snapshot, a fork or a pause. */
+export const snapshots = sqliteTable("snapshots", {
+  id: text().primaryKey(),
+  manifest: text({ mode: "json" }).$type<Manifest>().notNull(),
+  /** The VMM's CPU and device state. */
+  state: blob({ mode: "buffer" }).notNull(),
+  createdAt: integer("created_at").notNull(),
+});
+
+/** The layers in each snapshot's manifest, so that unused ones can be found. */
+export const snapshotLayers = sqliteTable(
+  "snapshot_layers",
+  {
+    snapshotId: text("snapshot_id")
+      .notNull()
+      .references(() => snapshots.id, { onDelete: "cascade" }),
+    layerId: text("layer_id").notNull(),
+  },
+  (table) => [primaryKey({ columns: [table.snapshotId, table.layerId] }), index("layer_users").on(table.layerId)],
+);
+
+/** The disk stack that converting an image layer gave. It goes when its top layer does, and keeps nothing alive. */
+export const derivations = sqliteTable(
+  "derivations",
+  {
+    key: text().primaryKey(),
+    layers: text({ mode: "json" }).$type<string[]>().notNull(),
+    topLayerId: text("top_layer_id").notNull(),
+  },
+  (table) => [index("derivations_by_layer").on(table.topLayerId)],
+);
+
+/** What users start sandboxes from: built templates, and snapshots that they took. The two share their names. */
+export const templates = sqliteTable(
+  "templates",
+  {
+    id: text().primaryKey(),
+    kind: text({ enum: ["template", "snapshot"] }).notNull(),
+    name: text().unique(),
+    /** For a snapshot, the sandbox that it was taken from. */
+    sandboxId: text("sandbox_id"),
+    public: integer({ mode: "boolean" }).notNull().default(false),
+    createdAt: integer("created_at").notNull(),
+    updatedAt: integer("updated_at").notNull(),
+  },
+  (table) => [
+    index("templates_by_age").on(table.kind, table.createdAt, table.id),
+    index("templates_by_sandbox").on(table.sandboxId),
+  ],
+);
+
+export const tags = sqliteTable(
+  "tags",
+  {
+    templateId: text("template_id")
+      .notNull()
+      .references(() => templates.id, { onDelete: "cascade" }),
+    tag: text().notNull(),
+    snapshotId: text("snapshot_id")
+      .notNull()
+      .references(() => snapshots.id),
+    createdAt: integer("created_at").notNull(),
+  },
+  (table) => [primaryKey({ columns: [table.templateId, table.tag] }), index("tags_by_snapshot").on(table.snapshotId)],
+);
+
+export const sandboxes = sqliteTable(
+  "sandboxes",
+  {
+    id: text().primaryKey(),
+    templateId: text("template_id").notNull(),
+    alias: text(),
+    /** Its last capture if it is `captured`, else the snapshot that it started from. */
+    snapshotId: text("snapshot_id")
+      .notNull()
+      .references(() => snapshots.id),
+    captured: integer({ mode: "boolean" }).notNull(),
+    /** Null while it is paused. */
+    run: text({ mode: "json" }).$type<RunRecord>(),
+    /** Why its last run ended, if nobody asked for that. */
+    interruption: text(),
+    settings: text({ mode: "json" }).$type<SandboxSettings>().notNull(),
+    accessToken: text("access_token").notNull(),
+    trafficToken: text("traffic_token").notNull(),
+    startedAt: integer("started_at").notNull(),
+    endAt: integer("end_at").notNull(),
+  },
+  (table) => [
+    index("sandboxes_by_age").on(table.startedAt, table.id),
+    index("sandboxes_by_snapshot").on(table.snapshotId),
+  ],
+);

@@ -1,0 +1,16 @@
+import type { Blueprint } from "../catalog/manifest.ts";
+import type { Identity } from "../guest/agent.ts";
+import type { GuestDefaults } from "../guest/command.ts";
+import type { SandboxRecord } from "./record.ts";
+
+type Named = Pick<SandboxRecord, "id" | "templateId" | "settings">;
+
+/** The template's defaults, with the sandbox's own variables over them. */
+export function defaultsOf(record: Named, { defaults }: Blueprint): GuestDefaults {
+  const own = { E2B_SANDBOX: "true", E2B_SANDBOX_ID: record.id, E2B_TEMPLATE_ID: record.templateId };
+  return { ...defaults, env: { ...defaults.env, ...own, ...record.settings.envVars } };
+}
+
+export function identityOf(record: Named, blueprint: Blueprint): Identity {
+  return { hostname: record.id, published: defaultsOf(record, blueprint).env };
+}

@@ -1,0 +1,74 @@
+import { AenvError } from "../base/errors.ts";
+import type { ExportedDisk } from "../block/storage.ts";
+import type { Blueprint } from "../catalog/manifest.ts";
+import { Agent, type Identity } from "../guest/agent.ts";
+import type { Slot } from "../network/network.ts";
+import { lastWords } from "../vmm/failure.ts";
+import type { Vm } from "../vmm/vmm.ts";
+import type { RunRecord } from "./record.ts";
+
+export interface InstanceParts {
+  run: RunRecord;
+  vm: Vm;
+  disk: ExportedDisk;
+  slot: Slot;
+  identity: Identity;
+  blueprint: Blueprint;
+  /** The memory stack of its last capture, which the next one builds on. */
+  memory: string[];
+  /** Everything above, and whatever else must be released when it stops. */
+  owned: AsyncDisposableStack;
+}
+
+/** One run of a guest, from its boot or restore until its VMM ends. */
+export class Instance implements AsyncDisposable {
+  readonly run: RunRecord;
+  readonly vm: Vm;
+  readonly disk: ExportedDisk;
+  readonly slot: Slot;
+  readonly identity: Identity;
+  readonly agent: Agent;
+  /** Resolves with the reason when the VMM ends, whoever ended it. */
+  readonly ended: Promise<string>;
+  blueprint: Blueprint;
+  memory: string[];
+  private readonly owned: AsyncDisposableStack;
+  private diskPins: Disposable | undefined;
+  private stopping: Promise<void> | undefined;
+
+  constructor(parts: InstanceParts) {
+    this.run = parts.run;
+    this.vm = parts.vm;
+    this.disk = parts.disk;
+    this.slot = parts.slot;
+    this.identity = parts.identity;
+    this.blueprint = parts.blueprint;
+    this.memory = parts.memory;
+    this.owned = parts.owned;
+    this.agent = new Agent(parts.slot.dial);
+    this.ended = this.vm.process.finished().then((status) => {
+      const how = status && status > 128 ? `was killed by signal ${status - 128}` : "ended";
+      const words = lastWords(this.vm.process);
+      const reason = `its VM ${how}${words && ` (${words})`}`;
+      this.agent.close(new AenvError("unreachable", `The sandbox stopped: ${reason}`));
+      return reason;
+    });
+  }
+
+  /** Keeps the disk's sealed layers, even those of a capture that failed, until the guest stops. */
+  keepDiskLayers(pins: Disposable): void {
+    using _previous = this.diskPins;
+    this.diskPins = pins;
+  }
+
+  /** Kills the guest. Whoever is talking to it is told `why`. */
+  stop(why: string): Promise<void> {
+    this.agent.close(new AenvError("unreachable", why));
+    this.stopping ??= this.owned.disposeAsync().finally(() => this.diskPins?.[Symbol.dispose]());
+    return this.stopping;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.stop("The sandbox was stopped");
+  }
+}

@@ -1,0 +1,25 @@
+import type { sandboxes } from "../db/schema.ts";
+
+/** What a user chose for a sandbox. Its forks inherit all of it. Stored as JSON, so a new field must be optional. */
+export interface SandboxSettings {
+  metadata: Record<string, string>;
+  envVars: Record<string, string>;
+  /** Whether commands and files need the access token. */
+  secure: boolean;
+  onTimeout: "kill" | "pause";
+  /** The lifetime that it was last given, which a fork gets too. */
+  timeoutSeconds: number;
+}
+
+/** What a later server needs to find a running guest again. */
+export interface RunRecord {
+  /** Names its folder, which is its VMM's working directory. */
+  id: string;
+  slot: number;
+  /** The name of its disk's export. */
+  disk: string;
+  /** The snapshot whose memory it maps. A guest that was booted has none. */
+  originId?: string;
+}
+
+export type SandboxRecord = typeof sandboxes.$inferSelect;

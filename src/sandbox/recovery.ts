@@ -1,0 +1,74 @@
+/** At start-up: takes over the guests that an earlier server left running, and clears away all else that it left. */
+import { readdirSync, readlinkSync, rmSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { Child } from "../../native-ffi/shim/child.ts";
+import type { Shim } from "../../native-ffi/shim/shim.ts";
+import { messageOf } from "../base/errors.ts";
+import type { Storage } from "../block/storage.ts";
+import type { Layers } from "../catalog/layers.ts";
+import type { Snapshots } from "../catalog/snapshots.ts";
+import type { Network } from "../network/network.ts";
+import { identityOf } from "./identity.ts";
+import type { Launcher } from "./launcher.ts";
+import type { SandboxRecords } from "./records.ts";
+import type { Sandboxes } from "./sandboxes.ts";
+
+export interface RecoveryParts {
+  shim: Shim;
+  runs: string;
+  records: SandboxRecords;
+  sandboxes: Sandboxes;
+  launcher: Launcher;
+  storage: Storage;
+  network: Network;
+  snapshots: Snapshots;
+  layers: Layers;
+}
+
+/** VMMs by run ID. They are known by their working directory, which unlike a recorded PID cannot be stale. */
+function findVmms(shim: Shim, runs: string): Map<string, Child> {
+  const found = new Map<string, Child>();
+  for (const pid of readdirSync("/proc").filter((name) => /^\d+$/.test(name))) {
+    try {
+      const cwd = readlinkSync(`/proc/${pid}/cwd`);
+      // An operator's shell may be in that folder too, but not in a sandbox's network namespace.
+      if (dirname(cwd) !== runs || readlinkSync(`/proc/${pid}/ns/net`) === readlinkSync("/proc/self/ns/net")) continue;
+      found.set(basename(cwd), new Child(shim, Number(pid)));
+    } catch {
+      // It has ended.
+    }
+  }
+  return found;
+}
+
+export async function recover(parts: RecoveryParts): Promise<void> {
+  const { runs, records, sandboxes, launcher, storage, snapshots, layers } = parts;
+  const vmms = findVmms(parts.shim, runs);
+  const exports = await storage.exports();
+  const running = records.running();
+  using pins = new DisposableStack();
+  for (const { run } of running) if (run?.originId) pins.use(snapshots.pin(run.originId));
+
+  const kept = { runs: new Set<string>(), disks: new Set<string>() };
+  for (const record of running) {
+    const { run } = record;
+    const process = run && vmms.get(run.id);
+    try {
+      if (!run || !process) throw new Error("its VM ended while the server was down");
+      if (!exports.has(run.disk)) throw new Error("the storage daemon ended while the server was down");
+      const last = snapshots.manifest(record.snapshotId);
+      sandboxes.track(record, await launcher.adopt(run, process, last, identityOf(record, last)));
+      kept.runs.add(run.id);
+      kept.disks.add(run.disk);
+    } catch (error) {
+      await sandboxes.interrupt(record, messageOf(error));
+    }
+  }
+  pins.dispose();
+
+  for (const [id, process] of vmms) if (!kept.runs.has(id)) await process.kill();
+  for (const id of readdirSync(runs)) if (!kept.runs.has(id)) rmSync(join(runs, id), { recursive: true, force: true });
+  await Promise.all([storage.sweep(kept.disks), parts.network.sweep()]);
+  snapshots.sweep();
+  await layers.sweep(async () => new Set([...(await storage.exports()).values()].flat()));
+}

@@ -1,0 +1,60 @@
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Shim } from "../../native-ffi/shim/shim.ts";
+import { messageOf } from "../base/errors.ts";
+import { randomId } from "../base/ids.ts";
+import type { Logger } from "../base/log.ts";
+import type { Network } from "../network/network.ts";
+import { lastWords } from "../vmm/failure.ts";
+import { candidateVmms, type VmmChoice } from "../vmm/select.ts";
+import { type BootFiles, DISK_FILE, describeVmm, type Vmm } from "../vmm/vmm.ts";
+import type { Home } from "./home.ts";
+
+const PROBE_MS = 60_000;
+const AGENT_BANNER = "aenv-agent: started";
+
+export interface ProbeParts {
+  shim: Shim;
+  home: Home;
+  network: Network;
+  bootFiles: BootFiles;
+  log: Logger;
+}
+
+/** /dev/kvm can accept a VM and then fail to run it, so this boots the kernel as far as the agent's first words. */
+async function probe(vmm: Vmm, { home, network, bootFiles }: ProbeParts): Promise<void> {
+  await using cleanup = new AsyncDisposableStack();
+  const folder = cleanup.adopt(join(home.runs, randomId()), (path) => rmSync(path, { recursive: true, force: true }));
+  mkdirSync(folder);
+  writeFileSync(join(folder, DISK_FILE), Buffer.alloc(1 << 20));
+  const { namespace } = cleanup.use(await network.take());
+  const { process } = cleanup.use(await vmm.boot({ folder, namespace }, { cpuCount: 1, memoryMB: 256 }, bootFiles));
+  for (const deadline = Date.now() + PROBE_MS; !process.output.includes(AGENT_BANNER); await Bun.sleep(10)) {
+    if (!process.alive || Date.now() > deadline) throw new Error(`it did not boot the kernel (${lastWords(process)})`);
+  }
+}
+
+/** The best VMM that works. The choice is remembered while sandboxes run, since they must be adopted by the same one. */
+export async function chooseVmm(choice: VmmChoice, parts: ProbeParts): Promise<Vmm> {
+  const { vmms, passedOver } = await candidateVmms(parts.shim, choice);
+  const memo = join(parts.home.runtime, "vmm");
+  const keyOf = ({ identity }: Vmm): string => `${identity.kind} ${identity.accelerator}`;
+  let chosen = existsSync(memo) ? vmms.find((vmm) => keyOf(vmm) === readFileSync(memo, "utf8")) : undefined;
+  for (const vmm of chosen ? [] : vmms) {
+    try {
+      // The last one has no alternative, and the first template's boot tests it.
+      if (vmm !== vmms.at(-1)) await probe(vmm, parts);
+      chosen = vmm;
+      break;
+    } catch (error) {
+      passedOver.push(`${describeVmm(vmm.identity)} failed: ${messageOf(error)}`);
+    }
+  }
+  const vmm = chosen as Vmm;
+  writeFileSync(memo, keyOf(vmm));
+  parts.log.info(`Using ${describeVmm(vmm.identity)}${passedOver.length > 0 ? `, as ${passedOver.join("; ")}` : ""}`);
+  if (vmm.identity.accelerator === "tcg") {
+    parts.log.warn("Emulation runs guest code about 20 times slower than KVM, and is not a security boundary");
+  }
+  return vmm;
+}

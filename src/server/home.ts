@@ -1,0 +1,73 @@
+import { existsSync, mkdirSync, openSync, readFileSync, realpathSync, rmdirSync, statSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { Descriptor, type Shim } from "../../native-ffi/shim/shim.ts";
+import { AenvError, explain } from "../base/errors.ts";
+import { writeDurably } from "../base/files.ts";
+import { randomToken, sha256 } from "../base/ids.ts";
+
+const RUNTIME_ROOT = "/run/aenv";
+
+/**
+ * A server's folder, locked against a second server, and its runtime folder: a tmpfs for sockets, the FUSE mount and
+ * the VMMs' scratch files. That one is under /run because a socket's path must be short.
+ */
+export class Home implements Disposable {
+  readonly path: string;
+  /** Six hex digits, in the name of everything that the server makes outside its folder. */
+  readonly tag: string;
+  readonly runtime: string;
+  private readonly lock: Descriptor;
+
+  constructor(
+    private readonly shim: Shim,
+    path: string,
+  ) {
+    try {
+      mkdirSync(join(path, "layers"), { recursive: true, mode: 0o700 });
+      this.path = realpathSync(path);
+      this.lock = new Descriptor(openSync(join(path, "lock"), "a", 0o600));
+    } catch (error) {
+      throw explain(`Cannot use ${path} as the home (AENV_HOME_PATH)`, error);
+    }
+    if (shim.raw.try_lock(this.lock.fd) < 0) {
+      throw new AenvError("conflict", `Another aenv server is using ${path}. Stop it, or set AENV_HOME_PATH`);
+    }
+    this.tag = sha256(this.path).toString("hex").slice(0, 6);
+    this.runtime = join(RUNTIME_ROOT, this.tag);
+  }
+
+  get layers(): string {
+    return join(this.path, "layers");
+  }
+
+  get runs(): string {
+    return join(this.runtime, "runs");
+  }
+
+  /** Finds the mount again if an earlier server left sandboxes running. */
+  mountRuntime(): void {
+    mkdirSync(this.runtime, { recursive: true });
+    if (statSync(this.runtime).dev === statSync(dirname(this.runtime)).dev) {
+      this.shim.call("mount", "aenv", this.runtime, "tmpfs", "mode=700,size=100%");
+    }
+    mkdirSync(this.runs, { recursive: true });
+  }
+
+  unmountRuntime(): void {
+    this.shim.call("unmount", this.runtime);
+    rmdirSync(this.runtime);
+  }
+
+  /** The stored key, made on first use in the form that older E2B SDKs insist on. */
+  async apiKey(): Promise<string> {
+    const path = join(this.path, "secrets", "api-key");
+    if (!existsSync(path)) await writeDurably(path, `e2b_${randomToken()}\n`);
+    const key = readFileSync(path, "utf8").trim();
+    if (!key) throw new AenvError("invalid", `${path} is empty. Delete it to get a new key`);
+    return key;
+  }
+
+  [Symbol.dispose](): void {
+    this.lock[Symbol.dispose]();
+  }
+}

@@ -1,0 +1,98 @@
+/** The composition root: makes every part of a server, and wires them together. */
+import { getServers } from "node:dns";
+import { join } from "node:path";
+import type { Shim } from "../../native-ffi/shim/shim.ts";
+import type { Logger } from "../base/log.ts";
+import { DaemonClient } from "../block/daemon/client.ts";
+import { LayerFolder } from "../block/layer-folder.ts";
+import { Storage } from "../block/storage.ts";
+import { Layers } from "../catalog/layers.ts";
+import { Snapshots } from "../catalog/snapshots.ts";
+import { Templates } from "../catalog/templates.ts";
+import { Database } from "../db/database.ts";
+import { HostNetwork } from "../network/host.ts";
+import { Network } from "../network/network.ts";
+import { NetworkTools } from "../network/tools.ts";
+import { Capturer } from "../sandbox/capture.ts";
+import { Launcher } from "../sandbox/launcher.ts";
+import { SandboxRecords } from "../sandbox/records.ts";
+import { recover } from "../sandbox/recovery.ts";
+import { Sandboxes } from "../sandbox/sandboxes.ts";
+import { BaseTemplate } from "../template/base.ts";
+import { Builder } from "../template/builder.ts";
+import { Builds } from "../template/builds.ts";
+import { Workbench } from "../template/workbench.ts";
+import { chooseVmm } from "./choose-vmm.ts";
+import type { Home } from "./home.ts";
+import { type Config, resolverAddress } from "./settings.ts";
+import { unpackAssets } from "./unpack.ts";
+
+/** Everything behind the API. Disposing leaves running sandboxes running, for the next server to adopt. */
+export interface Node extends AsyncDisposable {
+  config: Config;
+  log: Logger;
+  db: Database;
+  records: SandboxRecords;
+  sandboxes: Sandboxes;
+  templates: Templates;
+  snapshots: Snapshots;
+  builds: Builds;
+  base: BaseTemplate;
+  /** Resolves if the storage daemon goes away. */
+  broken: Promise<void>;
+}
+
+export async function startNode(shim: Shim, home: Home, config: Config, log: Logger): Promise<Node> {
+  await using owned = new AsyncDisposableStack();
+  const db = owned.use(new Database(shim, join(home.path, "aenv.db")));
+  const folder = new LayerFolder(shim, home.layers);
+  const layers = new Layers(db, folder, log);
+  const snapshots = new Snapshots(db, layers, (id) => storage.forgetMemory(id), log);
+  const templates = new Templates(db, snapshots);
+  const records = new SandboxRecords(db, snapshots);
+  const { applier, ...bootFiles } = await unpackAssets(join(home.path, "assets"), config.kernel);
+
+  /** What guests depend on is taken down only when none is left. */
+  const whenEmpty = (takeDown: () => unknown): void =>
+    owned.defer(async () => {
+      if (records.running().length === 0) await takeDown();
+    });
+
+  home.mountRuntime();
+  whenEmpty(() => home.unmountRuntime());
+  const mount = join(home.runtime, "exports");
+  const paths = { layers: home.layers, mount, socket: join(home.runtime, "storage.sock") };
+  const daemon = await DaemonClient.open(shim, { ...paths, log: join(home.path, "storage.log") });
+  whenEmpty(() => daemon.stop());
+  const storage = new Storage(daemon, mount);
+
+  const tools = new NetworkTools(shim);
+  const host = await HostNetwork.open(tools, home.tag);
+  whenEmpty(() => host.remove());
+  const resolvers = config.dnsServers ?? getServers().map(resolverAddress);
+  const network = owned.use(new Network(tools, host, resolvers, new Set(await host.slots()), log));
+
+  const vmm = await chooseVmm(config, { shim, home, network, bootFiles, log });
+  const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, runs: home.runs });
+  const capturer = new Capturer(db, layers, snapshots, vmm.identity);
+  const sandboxes = new Sandboxes({ db, records, templates, snapshots, launcher, capturer, log });
+  const builder = new Builder({
+    workbench: new Workbench(storage, layers),
+    launcher,
+    capturer,
+    templates,
+    applierPath: applier,
+  });
+  const builds = new Builds(builder, templates, config.buildConcurrency, log);
+  const base = new BaseTemplate(templates, snapshots, builds, vmm.identity);
+  owned.defer(async () => {
+    await Promise.all([builds.stop(), sandboxes.detach()]);
+    await layers.idle();
+  });
+
+  await recover({ shim, runs: home.runs, records, sandboxes, launcher, storage, network, snapshots, layers });
+  network.refill();
+  const parts = owned.move();
+  const services = { config, log, db, records, sandboxes, templates, snapshots, builds, base };
+  return { ...services, broken: daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };
+}

@@ -1,0 +1,33 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { assetPath } from "../base/assets.ts";
+import { AenvError } from "../base/errors.ts";
+import { writeDurably } from "../base/files.ts";
+import type { BootFiles } from "../vmm/vmm.ts";
+
+export interface Unpacked extends BootFiles {
+  applier: string;
+}
+
+/** Copies out of the binary the files that other programs must open. Those of other versions are removed. */
+export async function unpackAssets(folder: string, ownKernel: string | undefined): Promise<Unpacked> {
+  if (ownKernel && !existsSync(ownKernel))
+    throw new AenvError("invalid", `AENV_KERNEL names ${ownKernel}, which does not exist`);
+  mkdirSync(folder, { recursive: true });
+  const stale = new Set(readdirSync(folder));
+  const unpack = async (asset: string, mode: number): Promise<string> => {
+    const packed = readFileSync(assetPath(asset));
+    const name = `${asset.replace(/\.zst$/, "")}-${Bun.hash(packed).toString(16)}`;
+    if (!stale.delete(name)) {
+      await writeDurably(join(folder, name), asset.endsWith(".zst") ? await Bun.zstdDecompress(packed) : packed, mode);
+    }
+    return join(folder, name);
+  };
+  const files = {
+    kernel: ownKernel ?? (await unpack("kernel.zst", 0o644)),
+    initramfs: await unpack("initramfs.zst", 0o644),
+    applier: await unpack("aenv-ext4", 0o755),
+  };
+  for (const name of stale) rmSync(join(folder, name), { force: true });
+  return files;
+}

@@ -1,0 +1,70 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { Child } from "../../../native-ffi/shim/child.ts";
+import type { Shim } from "../../../native-ffi/shim/shim.ts";
+import { LINK } from "../../guest/link.ts";
+import { kernelCommandLine } from "../arch.ts";
+import { startOrKill } from "../failure.ts";
+import { PageTracker } from "../page-tracker.ts";
+import { type BootFiles, DISK_FILE, type Machine, type Vm, type Vmm, type VmmIdentity, type VmSite } from "../vmm.ts";
+import { API_SOCKET, FirecrackerApi } from "./api.ts";
+import { FirecrackerVm } from "./vm.ts";
+
+export class Firecracker implements Vmm {
+  constructor(
+    private readonly shim: Shim,
+    readonly program: string,
+    readonly identity: VmmIdentity,
+  ) {}
+
+  boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm> {
+    return this.start(site, machine, { console: true }, async (api) => {
+      const size = { vcpu_count: machine.cpuCount, mem_size_mib: machine.memoryMB };
+      await api.call("PUT", "/machine-config", { ...size, track_dirty_pages: true });
+      await api.call("PUT", "/boot-source", {
+        kernel_image_path: files.kernel,
+        initrd_path: files.initramfs,
+        boot_args: kernelCommandLine(this.identity),
+      });
+      // The default cache type hides flushes from the guest.
+      const drive = { path_on_host: DISK_FILE, is_root_device: false, is_read_only: false, cache_type: "Writeback" };
+      await api.call("PUT", "/drives/disk", { drive_id: "disk", ...drive });
+      const link = { host_dev_name: LINK.tap, guest_mac: LINK.guestMac };
+      await api.call("PUT", "/network-interfaces/net", { iface_id: "net", ...link });
+      await api.call("PUT", "/balloon", { amount_mib: 0, deflate_on_oom: true, free_page_reporting: true });
+      await api.call("PUT", "/actions", { action_type: "InstanceStart" });
+    });
+  }
+
+  restore(site: VmSite, machine: Machine, memory: string, state: Uint8Array): Promise<Vm> {
+    writeFileSync(join(site.folder, "state"), state);
+    return this.start(site, machine, { console: false }, (api) =>
+      api.call("PUT", "/snapshot/load", {
+        snapshot_path: "state",
+        mem_backend: { backend_type: "File", backend_path: memory },
+        track_dirty_pages: true,
+        resume_vm: true,
+      }),
+    );
+  }
+
+  async adopt(folder: string, machine: Machine, process: Child): Promise<Vm> {
+    return new FirecrackerVm(process, new FirecrackerApi(folder), folder, new PageTracker(this.shim, machine));
+  }
+
+  private async start(
+    { folder, namespace }: VmSite,
+    machine: Machine,
+    options: { console: boolean },
+    configure: (api: FirecrackerApi) => Promise<void>,
+  ): Promise<Vm> {
+    const argv = [this.program, "--api-sock", API_SOCKET, "--level", "Error"];
+    const process = await Child.spawn(this.shim, { argv, cwd: folder, namespace, keepStdout: options.console });
+    return startOrKill(process, async () => {
+      const api = new FirecrackerApi(folder);
+      await api.waitUntilUp(process);
+      await configure(api);
+      return this.adopt(folder, machine, process);
+    });
+  }
+}

@@ -1,0 +1,82 @@
+/** Finds the VMMs that this host could run. */
+import { closeSync, existsSync, openSync } from "node:fs";
+import { resolve } from "node:path";
+import { Descriptor, type Shim } from "../../native-ffi/shim/shim.ts";
+import { AenvError, codeOf, messageOf } from "../base/errors.ts";
+import { findProgram } from "../base/programs.ts";
+import { ARCH, cpuModel, QEMU_PACKAGE, QEMU_PROGRAM } from "./arch.ts";
+import { Firecracker } from "./firecracker/driver.ts";
+import { Qemu } from "./qemu/driver.ts";
+import type { Vmm, VmmIdentity } from "./vmm.ts";
+
+const KVM_CREATE_VM = 0xae01;
+/** The first with free-page reporting, and with right Diff snapshots of guests over 3 GiB. */
+const OLDEST_FIRECRACKER = "1.14.2";
+
+export interface VmmChoice {
+  vmm: "auto" | "firecracker" | "qemu";
+  firecrackerBin: string;
+}
+
+/** Why KVM cannot be used, as far as that shows without booting a guest. */
+export function whyNoKvm(shim: Shim): string | undefined {
+  if (existsSync("/sys/module/kvm_pvm")) return "/dev/kvm is PVM, which cannot run a stock guest kernel";
+  try {
+    using kvm = new Descriptor(openSync("/dev/kvm", "r+"));
+    closeSync(shim.call("ioctl", kvm.fd, KVM_CREATE_VM, 0));
+    return undefined;
+  } catch (error) {
+    return codeOf(error) === "ENOENT" ? "there is no /dev/kvm" : `/dev/kvm does not work (${messageOf(error)})`;
+  }
+}
+
+async function identify(
+  kind: VmmIdentity["kind"],
+  program: string,
+  accelerator: VmmIdentity["accelerator"],
+): Promise<VmmIdentity> {
+  const output = await Bun.spawn([program, "--version"], { stderr: "ignore", timeout: 60_000 }).stdout.text();
+  const version = (kind === "qemu" ? /^QEMU.* version (\d+\.\d+\.\d+)/ : /^Firecracker v(\d+\.\d+\.\d+)/m).exec(
+    output,
+  )?.[1];
+  if (!version)
+    throw new AenvError("invalid", `${program} is not ${kind}: its --version says "${output.split("\n")[0]}"`);
+  return { kind, version, accelerator, arch: ARCH, cpu: cpuModel(accelerator) };
+}
+
+export async function findFirecracker(shim: Shim, name: string): Promise<Firecracker> {
+  const program = findProgram(name.includes("/") ? resolve(name) : name);
+  if (!program) throw new AenvError("invalid", `Firecracker was not found as "${name}". Set AENV_FIRECRACKER_BIN`);
+  const identity = await identify("firecracker", program, "kvm");
+  if (Bun.semver.order(identity.version, OLDEST_FIRECRACKER) < 0) {
+    throw new AenvError("invalid", `${program} is version ${identity.version}. Install ${OLDEST_FIRECRACKER} or later`);
+  }
+  return new Firecracker(shim, program, identity);
+}
+
+export async function findQemu(shim: Shim, accelerator: VmmIdentity["accelerator"]): Promise<Qemu> {
+  const program = findProgram(QEMU_PROGRAM);
+  if (!program) throw new AenvError("invalid", `${QEMU_PROGRAM} was not found. Install the package ${QEMU_PACKAGE}`);
+  return new Qemu(shim, program, await identify("qemu", program, accelerator));
+}
+
+/** The VMMs to try, best first, and why better ones are out. Throws if there is none. */
+export async function candidateVmms(shim: Shim, choice: VmmChoice): Promise<{ vmms: Vmm[]; passedOver: string[] }> {
+  const noKvm = whyNoKvm(shim);
+  const finders: (() => Promise<Vmm>)[] = [];
+  if (!noKvm && choice.vmm !== "qemu") finders.push(() => findFirecracker(shim, choice.firecrackerBin));
+  if (!noKvm && choice.vmm !== "firecracker") finders.push(() => findQemu(shim, "kvm"));
+  if (choice.vmm !== "firecracker") finders.push(() => findQemu(shim, "tcg"));
+
+  const vmms: Vmm[] = [];
+  const passedOver = new Set(noKvm ? [noKvm] : []);
+  for (const find of finders) {
+    await find().then(
+      (vmm) => vmms.push(vmm),
+      (error: unknown) => vmms.length === 0 && passedOver.add(messageOf(error)),
+    );
+  }
+  if (vmms.length > 0) return { vmms, passedOver: [...passedOver] };
+  const hint = noKvm && choice.vmm === "firecracker" ? ". Firecracker needs KVM: set AENV_VMM=auto to emulate" : "";
+  throw new AenvError("invalid", `No VMM can run here: ${[...passedOver].join("; ")}${hint}`);
+}

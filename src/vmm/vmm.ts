@@ -1,0 +1,87 @@
+/** The seam between aenv and a virtual machine monitor. tests/e2e/lifecycle.ts is the suite for every driver. */
+import type { Child } from "../../native-ffi/shim/child.ts";
+
+/** What a snapshot was taken on. */
+export interface VmmIdentity {
+  kind: "firecracker" | "qemu";
+  version: string;
+  accelerator: "kvm" | "tcg";
+  arch: string;
+  cpu: string;
+}
+
+export interface Machine {
+  cpuCount: number;
+  memoryMB: number;
+}
+
+/** Where a VM runs. */
+export interface VmSite {
+  /** A folder of its own on tmpfs, and the VMM's working directory. It holds the root disk as `DISK_FILE`. */
+  folder: string;
+  /** A network namespace that holds the tap device. */
+  namespace: number;
+}
+
+/** Snapshots remember this relative path. */
+export const DISK_FILE = "disk";
+
+export interface BootFiles {
+  kernel: string;
+  initramfs: string;
+}
+
+export interface SavedVm {
+  /** The CPUs and devices, without memory. */
+  state: Uint8Array;
+  /** Finishes writing the changed pages and lists them. The guest may be running again by then. */
+  changes(): Promise<Uint32Array>;
+}
+
+/** A VMM process with a guest in it. Disposing kills it. */
+export interface Vm extends AsyncDisposable {
+  readonly process: Child;
+  /** Returns once the vCPUs have stopped. Both do nothing if the guest is in that state already. */
+  pause(): Promise<void>;
+  resume(): Promise<void>;
+  /**
+   * Needs a paused guest. Once it returns, every write that the guest saw complete has reached the disk file.
+   * Appends to `out` the pages changed since the last save that was kept.
+   */
+  save(out: number): Promise<SavedVm>;
+  /** Must follow every `save`, failed or not. Unless it was `kept`, the next save repeats its pages. */
+  settle(kept: boolean): void;
+}
+
+export interface Vmm {
+  readonly identity: VmmIdentity;
+  /** Starts a kernel. The guest is not up yet when this returns. */
+  boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm>;
+  /** Continues a saved guest. `memory` is mapped privately, and never written. */
+  restore(site: VmSite, machine: Machine, memory: string, state: Uint8Array): Promise<Vm>;
+  /** Takes over a VMM that an earlier server started. */
+  adopt(folder: string, machine: Machine, process: Child): Promise<Vm>;
+}
+
+export function describeVmm({ kind, version, accelerator }: VmmIdentity): string {
+  const name = kind === "qemu" ? "QEMU" : "Firecracker";
+  return `${name} ${version} ${accelerator === "kvm" ? "on KVM" : "with an emulated CPU"}`;
+}
+
+function release(version: string): string {
+  return version.split(".").slice(0, 2).join(".");
+}
+
+/** Why `host` cannot restore what was saved on `origin`, if it cannot. */
+export function whyIncompatible(origin: VmmIdentity, host: VmmIdentity): string | undefined {
+  const order = Bun.semver.order(`${release(host.version)}.0`, `${release(origin.version)}.0`);
+  // QEMU reads the state of its earlier versions. Firecracker's format changes with most releases.
+  const readable = host.kind === "qemu" ? order >= 0 : order === 0;
+  if (origin.kind !== host.kind || origin.accelerator !== host.accelerator || !readable) {
+    return `it was taken with ${describeVmm(origin)}, and this host runs ${describeVmm(host)}`;
+  }
+  if (origin.arch !== host.arch || origin.cpu !== host.cpu) {
+    return `it was taken on ${origin.cpu} (${origin.arch}), and this host has ${host.cpu} (${host.arch})`;
+  }
+  return undefined;
+}

@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Installs what the tests need, builds dist/aenv, and runs:
+#   (nothing)        lint, types and every test
+#   fast             lint, types, the unit tests and the lifecycle suite
+#   lint             lint and types
+#   test ARGS...     `bun test ARGS...`
+#   bench [ARGS...]  the benchmarks
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+# shellcheck source=install/lib.sh
+. install/lib.sh
+export PATH="/usr/local/bin:$PATH:/usr/sbin:/sbin"
+
+lint() {
+  bun x biome ci --colors=off .
+  bun x tsc
+  shellcheck -x install/*.sh tests/*.sh .ci/run
+}
+
+# Guests and servers get a network with no route out. When the command ends, so do its processes and mounts.
+isolated() {
+  unshare --net --mount --pid --fork --kill-child --mount-proc tests/isolated.sh "$@"
+}
+
+run_tests() {
+  isolated bun test --timeout 300000 "$@"
+}
+
+mode=${1:-all}
+[ $# = 0 ] || shift
+case "$mode" in all | fast | lint | test | bench) ;; *) fail "Usage: tests/run.sh [fast | lint | test ARGS... | bench]" ;; esac
+
+require_root
+# Several runs may share a checkout.
+flock package.json install/bootstrap.sh
+install_packages_quietly shellcheck docker-registry mmdebstrap curl procps
+case "$mode" in all | test) bun tests/support/prepare.ts ;; esac
+
+case "$mode" in all | fast | lint) lint ;; esac
+case "$mode" in
+  all) run_tests tests/unit tests/e2e tests/lab ;;
+  fast) run_tests tests/unit tests/e2e/lifecycle.test.ts ;;
+  test) run_tests "$@" ;;
+  bench) isolated bun tests/bench/main.ts "$@" ;;
+esac

@@ -1,0 +1,40 @@
+import { mkdtempSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+
+export const BINARY = join(import.meta.dir, "../../dist/aenv");
+
+export function requireIsolation() {
+  if (!process.env.AENV_TEST_ISOLATED) throw new Error("Servers and guests need a namespace: use tests/run.sh");
+}
+
+export function freePort() {
+  using listener = Bun.listen({ hostname: "127.0.0.1", port: 0, socket: { data() {} } });
+  return listener.port;
+}
+
+export async function sh(script, ...args) {
+  const child = Bun.spawn(["bash", "-ec", script, "bash", ...args], { stderr: "pipe" });
+  const [stdout, stderr, code] = await Promise.all([child.stdout.text(), child.stderr.text(), child.exited]);
+  if (code !== 0) throw new Error(`${script} exited with ${code}: ${stderr}`);
+  return stdout;
+}
+
+/** Where a server under test runs: this machine. tests/lab has the other kind. */
+export async function localHost() {
+  requireIsolation();
+  const home = mkdtempSync(join(tmpdir(), "home "));
+  return {
+    address: `127.0.0.1:${freePort()}`,
+    home,
+    sh,
+    serve(env, onOutput) {
+      const child = Bun.spawn([BINARY, "serve"], { env: { PATH: process.env.PATH, ...env }, stderr: "pipe" });
+      const drained = (async () => {
+        for await (const chunk of child.stderr) onOutput(Buffer.from(chunk).toString());
+      })();
+      return { pid: child.pid, exited: drained.then(() => child.exited), kill: async (signal) => child.kill(signal) };
+    },
+    close: () => sh('rm -rf --one-file-system "$1"', home),
+  };
+}

@@ -1,0 +1,135 @@
+import { BINARY } from "./host.ts";
+
+/** Polls until `check` gives something truthy, and returns it. */
+export async function eventually(check, what = String(check), patienceMs = 240_000) {
+  for (const deadline = Date.now() + patienceMs; Date.now() < deadline; await Bun.sleep(50)) {
+    const result = await check();
+    if (result) return result;
+  }
+  throw new Error(`Gave up waiting for ${what}`);
+}
+
+/** A real `aenv serve`, with a home of its own. */
+export class TestServer {
+  apiKey = `e2b_${crypto.randomUUID().replaceAll("-", "")}`;
+  log = "";
+  host;
+  process;
+
+  constructor(public env = {}) {}
+
+  get url() {
+    return `http://${this.host.address}`;
+  }
+
+  get home() {
+    return this.host.home;
+  }
+
+  get pid() {
+    return this.process.pid;
+  }
+
+  get sdkEnv() {
+    return { E2B_API_URL: this.url, E2B_SANDBOX_URL: this.url, E2B_API_KEY: this.apiKey };
+  }
+
+  async start(host = this.host) {
+    this.host = host;
+    const env = {
+      AENV_HOME_PATH: host.home,
+      API_ADDR: host.address,
+      AENV_API_KEY: this.apiKey,
+      // No default may lead to a host outside the test.
+      AENV_SEARCH_REGISTRIES: "127.0.0.1:1",
+      AENV_DNS_SERVERS: "127.0.0.1:1",
+      ...this.env,
+    };
+    this.process = await host.serve(env, (text) => {
+      this.log += text;
+      if (process.env.AENV_TEST_VERBOSE) process.stderr.write(text);
+    });
+    let ended = false;
+    void this.process.exited.then(() => (ended = true));
+    const healthy = async () => {
+      if (ended) throw new Error(`The server ended:\n${this.log}`);
+      return (await fetch(`${this.url}/health`).catch(() => undefined))?.status === 204;
+    };
+    await eventually(healthy, "the server", 600_000);
+  }
+
+  async stop(signal = "SIGTERM") {
+    await this.process.kill(signal);
+    return this.process.exited;
+  }
+
+  async restart(signal = "SIGTERM") {
+    await this.stop(signal);
+    await this.start();
+  }
+
+  /** Calls the control plane. `body` is the parsed answer. */
+  async api(method, path, body = undefined, headers = {}) {
+    const response = await fetch(this.url + path, {
+      method,
+      headers: { "x-api-key": this.apiKey, "content-type": "application/json", ...headers },
+      body: typeof body === "object" ? JSON.stringify(body) : body,
+    });
+    const text = await response.text();
+    return { status: response.status, headers: response.headers, body: text ? JSON.parse(text) : undefined };
+  }
+
+  async cli(args, { stdin = undefined, env = {}, cwd = undefined } = {}) {
+    const child = Bun.spawn([BINARY, ...args], {
+      cwd,
+      env: { PATH: process.env.PATH, HOME: this.home, AENV_URL: this.url, AENV_API_KEY: this.apiKey, ...env },
+      stdin: stdin === undefined ? "ignore" : new Blob([stdin]),
+      stderr: "pipe",
+    });
+    const [stdout, stderr, code] = await Promise.all([child.stdout.text(), child.stderr.text(), child.exited]);
+    return { code, stdout, stderr };
+  }
+
+  /** The folder of the server's sockets, mounts and VMs. */
+  get runtime() {
+    return `/run/aenv/${new Bun.CryptoHasher("sha256").update(this.home).digest("hex").slice(0, 6)}`;
+  }
+
+  /** The processes that work in a folder of this server's VMs. */
+  async vmmPids() {
+    const links = await this.host.sh("ls -l /proc/[0-9]*/cwd 2>/dev/null || true");
+    return [...links.matchAll(/\/proc\/(\d+)\/cwd -> (.*)/g)]
+      .filter((match) => match[2].startsWith(`${this.runtime}/runs/`))
+      .map((match) => Number(match[1]));
+  }
+
+  /** The sizes of the layer files, by ID. */
+  async layers() {
+    const listing = await this.host.sh(
+      'cd "$1/layers"; for file in *; do stat -c "%n %s" "$file" || true; done',
+      this.home,
+    );
+    return new Map(
+      listing
+        .split("\n")
+        .filter(Boolean)
+        .map((line) => [line.split(" ")[0], Number(line.split(" ")[1])]),
+    );
+  }
+
+  async deleteSandboxes() {
+    for (;;) {
+      const { body: page } = await this.api("GET", "/v2/sandboxes");
+      if (page.length === 0) return;
+      await Promise.all(page.map(({ sandboxID }) => this.api("DELETE", `/sandboxes/${sandboxID}`)));
+    }
+  }
+
+  async close() {
+    if (!this.process) return this.host?.close();
+    await this.deleteSandboxes().catch(() => undefined);
+    await this.stop();
+    await this.host.close();
+    if (this.log.includes("Unexpected failure")) throw new Error(`The server logged a bug:\n${this.log}`);
+  }
+}
