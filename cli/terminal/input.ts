@@ -1,6 +1,10 @@
+import { Writable } from "node:stream";
+import { finished } from "node:stream/promises";
 import { Code } from "@connectrpc/connect";
 import { hasCode } from "../client/envd.ts";
 import type { RemoteProcess, Sink } from "../client/remote-process.ts";
+
+const BATCH_BYTES: number = 1 << 20;
 
 /**
  * Feeds our stdin to the process while `sink` takes its output, and returns its exit code.
@@ -17,9 +21,16 @@ export async function converse(remote: RemoteProcess, sink: Sink): Promise<numbe
 
 /** One call at a time keeps the order, and reads no faster than the process does. */
 async function forwardInput(remote: RemoteProcess): Promise<void> {
+  // A call costs a round trip to the guest, so whatever arrives during one goes together in the next.
+  const sender = new Writable({
+    highWaterMark: BATCH_BYTES,
+    writev: (writes, done): void => {
+      remote.send(Buffer.concat(writes.map(({ chunk }) => chunk))).then(() => done(), done);
+    },
+  });
   try {
-    // A terminal must outlive this loop, so that its mode can be restored.
-    for await (const chunk of process.stdin.iterator({ destroyOnReturn: false })) await remote.send(chunk);
+    // `pipeline` would destroy stdin, after which a terminal's mode cannot be restored.
+    await finished(process.stdin.once("error", (error) => sender.destroy(error)).pipe(sender));
     if (!process.stdin.isTTY) await remote.closeInput();
   } catch (error) {
     const stoppedReading = hasCode(error, Code.NotFound, Code.InvalidArgument);
