@@ -1,10 +1,8 @@
-import type { NEXT_TOKEN_HEADER } from "../../src/api/schemas/common.ts";
+import { NEXT_TOKEN_HEADER } from "../../src/api/constants.ts";
 import { AenvError } from "../../src/base/errors.ts";
 import { type Credentials, isLoopback, resolveCredentials, serverKeyPath } from "./credentials.ts";
 import { failureOf, type Query, queryString, send, unexpected } from "./http.ts";
 
-/** Importing the value would load TypeBox. The type keeps the two equal. */
-const NEXT_TOKEN: typeof NEXT_TOKEN_HEADER = "x-next-token";
 /** Long enough for a capture of a large guest under emulation. */
 const TIMEOUT_MS: number = 300_000;
 
@@ -45,7 +43,7 @@ export class Api {
       const page = await parse<unknown>(response);
       if (!Array.isArray(page)) throw unexpected(response);
       items.push(...page);
-      nextToken = response.headers.get(NEXT_TOKEN) ?? undefined;
+      nextToken = response.headers.get(NEXT_TOKEN_HEADER) ?? undefined;
     } while (nextToken);
     return items;
   }

@@ -1,7 +1,7 @@
 import { type Client, Code, ConnectError, createClient, type Transport } from "@connectrpc/connect";
 import type { UniversalClientFn } from "@connectrpc/connect/protocol";
 import { createTransport } from "@connectrpc/connect/protocol-connect";
-import type { ENVD_PORT } from "../../src/api/schemas/common.ts";
+import { ENVD_PORT } from "../../src/api/constants.ts";
 import type { Sandbox, SandboxDetail } from "../../src/api/schemas/sandboxes.ts";
 import { AenvError, kindOf, messageOf } from "../../src/base/errors.ts";
 import { Filesystem } from "../../src/envd/gen/filesystem_pb.ts";
@@ -9,7 +9,6 @@ import { Process } from "../../src/envd/gen/process_pb.ts";
 import type { Api } from "./api.ts";
 import { failureOf, queryString, route, send } from "./http.ts";
 
-const PORT: typeof ENVD_PORT = 49983;
 const MAX_MESSAGE_BYTES: number = 256 << 20;
 
 /** The processes and files of one sandbox, as one of its users. */
@@ -73,7 +72,7 @@ export class Envd {
     const { sandboxID, envdAccessToken } = this.sandbox;
     return {
       "e2b-sandbox-id": sandboxID,
-      "e2b-sandbox-port": String(PORT),
+      "e2b-sandbox-port": String(ENVD_PORT),
       ...(envdAccessToken && { "x-access-token": envdAccessToken }),
       ...(this.user && { authorization: `Basic ${Buffer.from(`${this.user}:`).toString("base64")}` }),
     };

@@ -1,5 +1,5 @@
 import { defineCommand } from "citty";
-import { VERSION_HEADER } from "../../src/api/schemas/common.ts";
+import { VERSION_HEADER } from "../../src/api/constants.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { VERSION } from "../../src/base/version.ts";
 import type { Finding } from "../../src/server/doctor.ts";

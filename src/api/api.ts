@@ -4,12 +4,12 @@ import { secretsMatch } from "../base/ids.ts";
 import { VERSION } from "../base/version.ts";
 import type { Node } from "../server/node.ts";
 import { readJson } from "./body.ts";
+import { VERSION_HEADER } from "./constants.ts";
 import { errorResponse } from "./errors.ts";
 import { buildRoutes } from "./routes/builds.ts";
 import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
 import { templateRoutes } from "./routes/templates.ts";
-import { VERSION_HEADER } from "./schemas/common.ts";
 
 const OPEN_PATHS: Set<string> = new Set(["/health"]);
 

@@ -1,7 +1,7 @@
 import { AenvError } from "../base/errors.ts";
 
 function asksForSomething(value: unknown): boolean {
-  if (typeof value === "object" && value !== null) return Object.values(value).some(asksForSomething);
+  if (typeof value === "object" && value !== null) return Object.values(value).some((item) => item !== false);
   return value !== undefined && value !== false;
 }
 

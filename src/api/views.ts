@@ -5,7 +5,7 @@ import type { Tagged } from "../catalog/templates.ts";
 import type { Page } from "../db/page.ts";
 import type { SandboxRecord } from "../sandbox/record.ts";
 import type { Node } from "../server/node.ts";
-import { ENVD_VERSION, NEXT_TOKEN_HEADER } from "./schemas/common.ts";
+import { ENVD_VERSION, NEXT_TOKEN_HEADER } from "./constants.ts";
 import type { ListedSandbox, Sandbox, SandboxDetail } from "./schemas/sandboxes.ts";
 import type { Snapshot } from "./schemas/snapshots.ts";
 import type { Template } from "./schemas/templates.ts";

@@ -1,9 +1,8 @@
+import { ENVD_PORT } from "../api/constants.ts";
 import { AenvError } from "../base/errors.ts";
 import { secretsMatch } from "../base/ids.ts";
 import { Envd } from "../envd/envd.ts";
 import type { Sandboxes } from "../sandbox/sandboxes.ts";
-
-const ENVD_PORT = 49983;
 
 /** Serves the requests that are addressed to a sandbox, and not to the control plane. */
 export class Gateway {

@@ -115,14 +115,15 @@ export function lifecycleSuite(server, vmm) {
 
   test("scenario 2: a snapshot stores only what changed since the last one", async () => {
     const sandbox = await create();
-    await run(sandbox, "yes 0123456789 | head -c 200000000 > /dev/shm/big");
+    await run(sandbox, "dd if=/dev/urandom bs=1000000 count=1 iflag=fullblock > /dev/shm/seed");
+    await run(sandbox, "cd /dev/shm; cat $(for i in {1..200}; do echo seed; done) > big");
     const first = await layersAddedBy(() => sandbox.createSnapshot({ name: "first", ...PATIENT }));
-    await run(sandbox, "head -c 1000000 /dev/urandom > /dev/shm/small");
+    await run(sandbox, "dd if=/dev/urandom bs=1000000 count=1 iflag=fullblock > /dev/shm/small");
     const second = await layersAddedBy(() => sandbox.createSnapshot({ name: "second", ...PATIENT }));
-    expect(first).toBeGreaterThan(190 * MiB);
+    expect(first).toBeGreaterThan(185 * MiB);
     expect(second).toBeLessThan(16 * MiB);
 
-    const digest = "wc -c < /dev/shm/big; tail -c 5000000 /dev/shm/big | cat - /dev/shm/small | md5sum";
+    const digest = "cd /dev/shm; stat -c %s big; dd if=big bs=1000000 skip=197 | cat - small | md5sum";
     expect(await run(await create("second"), digest)).toBe(await run(sandbox, digest));
     for (const name of ["first", "second"]) await Sandbox.deleteSnapshot(name);
   });

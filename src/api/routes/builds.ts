@@ -6,6 +6,7 @@ import { resolveImage } from "../../image/resolve.ts";
 import type { Node } from "../../server/node.ts";
 import type { Build } from "../../template/build.ts";
 import type { Recipe } from "../../template/builder.ts";
+import { queryInteger } from "../schemas/common.ts";
 import { BuildStatus, NewTemplate, RequestedBuild, StartBuild } from "../schemas/templates.ts";
 import { refuseFields } from "../unsupported.ts";
 import { timestamp } from "../views.ts";
@@ -84,7 +85,7 @@ export function buildRoutes({ builds, templates, config }: Node): AnyElysia {
         return build ? statusOf(build, query.logsOffset ?? 0) : pastStatus(params.id, params.buildId);
       },
       {
-        query: Type.Object({ logsOffset: Type.Optional(Type.Integer({ minimum: 0 })) }),
+        query: Type.Object({ logsOffset: queryInteger({ minimum: 0 }) }),
         response: BuildStatus,
         detail: { summary: "A build's state and log. The build ID may be `latest`" },
       },

@@ -1,12 +1,5 @@
-import { type Static, Type } from "@sinclair/typebox";
-
-/** The version of E2B's envd whose features aenv serves. The SDKs switch features on by it. */
-export const ENVD_VERSION = "0.6.4";
-export const ENVD_PORT = 49983;
-/** On the answer to `GET /health`: the server's own version. */
-export const VERSION_HEADER = "x-aenv-version";
-/** On a page of a list, unless it is the last: the `nextToken` of the next one. */
-export const NEXT_TOKEN_HEADER = "x-next-token";
+import { type Static, type TInteger, type TOptional, Type } from "@sinclair/typebox";
+import { t } from "elysia";
 
 export const ApiError = Type.Object({ code: Type.Integer(), message: Type.String() });
 export type ApiError = Static<typeof ApiError>;
@@ -20,7 +13,12 @@ export const MemoryMB = Type.Integer({ minimum: 128, maximum: 1 << 20 });
 export const DiskSizeMB = Type.Integer({ minimum: 64, maximum: 2 << 20 });
 export const Size = { cpuCount: Type.Integer(), memoryMB: Type.Integer(), diskSizeMB: Type.Integer() };
 
+/** An optional number in a query string. Elysia's own integer type, unlike TypeBox's, also reads one from text. */
+export function queryInteger(bounds: { minimum: number; maximum?: number }): TOptional<TInteger> {
+  return Type.Optional(t.Integer(bounds));
+}
+
 export const PageQuery = {
-  limit: Type.Optional(Type.Integer({ minimum: 1, maximum: 100 })),
+  limit: queryInteger({ minimum: 1, maximum: 100 }),
   nextToken: Type.Optional(Type.String()),
 };

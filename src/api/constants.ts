@@ -1,0 +1,9 @@
+/** What the server and its clients agree on. It imports nothing, so the CLI can load it. */
+
+/** The version of E2B's envd whose features aenv serves. The SDKs switch features on by it. */
+export const ENVD_VERSION = "0.6.4";
+export const ENVD_PORT = 49983;
+/** On the answer to `GET /health`: the server's own version. */
+export const VERSION_HEADER = "x-aenv-version";
+/** On a page of a list, unless it is the last: the `nextToken` of the next one. */
+export const NEXT_TOKEN_HEADER = "x-next-token";
