@@ -11,10 +11,16 @@ import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
 import { templateRoutes } from "./routes/templates.ts";
 
-const OPEN_PATHS: Set<string> = new Set(["/health"]);
+/** A URL under /uploads carries its own authorisation, and its body is not JSON. */
+const UPLOADS = /^\/uploads\//;
+const OPEN_PATHS: RegExp[] = [/^\/health$/, UPLOADS];
+
+function pathOf(request: Request): string {
+  return new URL(request.url).pathname;
+}
 
 function authorise(request: Request, apiKey: string): void {
-  if (OPEN_PATHS.has(new URL(request.url).pathname)) return;
+  if (OPEN_PATHS.some((open) => open.test(pathOf(request)))) return;
   const given = request.headers.get("x-api-key");
   if (secretsMatch(given, apiKey)) return;
   const problem = given ? "The API key is wrong" : "The header X-API-Key is missing";
@@ -31,9 +37,9 @@ function invalid(error: Readonly<ValidationError>): AenvError {
 export function createApi(node: Node, apiKey: string): (request: Request) => Response | Promise<Response> {
   const app = new Elysia()
     .onRequest(({ request }) => authorise(request, apiKey))
-    .onParse({ as: "global" }, ({ request }) => readJson(request))
+    .onParse({ as: "global" }, ({ request }) => (UPLOADS.test(pathOf(request)) ? {} : readJson(request)))
     .onError({ as: "global" }, ({ code, error, request }) => {
-      const { pathname } = new URL(request.url);
+      const pathname = pathOf(request);
       if (code === "NOT_FOUND")
         return errorResponse(new AenvError("not_found", `There is no route ${request.method} ${pathname}`));
       const cause = code === "VALIDATION" ? invalid(error) : code === "PARSE" ? error.cause : error;

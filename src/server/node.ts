@@ -18,17 +18,14 @@ import { Launcher } from "../sandbox/launcher.ts";
 import { SandboxRecords } from "../sandbox/records.ts";
 import { recover } from "../sandbox/recovery.ts";
 import { Sandboxes } from "../sandbox/sandboxes.ts";
-import { BaseTemplate } from "../template/base.ts";
-import { Builder } from "../template/builder.ts";
-import { Builds } from "../template/builds.ts";
-import { Workbench } from "../template/workbench.ts";
+import { type Building, wireBuilding } from "../template/wire.ts";
 import { chooseVmm } from "./choose-vmm.ts";
 import type { Home } from "./home.ts";
 import { type Config, resolverAddress } from "./settings.ts";
 import { unpackAssets } from "./unpack.ts";
 
 /** Everything behind the API. Disposing leaves running sandboxes running, for the next server to adopt. */
-export interface Node extends AsyncDisposable {
+export interface Node extends Building, AsyncDisposable {
   config: Config;
   log: Logger;
   db: Database;
@@ -36,8 +33,6 @@ export interface Node extends AsyncDisposable {
   sandboxes: Sandboxes;
   templates: Templates;
   snapshots: Snapshots;
-  builds: Builds;
-  base: BaseTemplate;
   /** Resolves if the storage daemon goes away. */
   broken: Promise<void>;
 }
@@ -76,23 +71,27 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, runs: home.runs });
   const capturer = new Capturer(db, layers, snapshots, vmm.identity);
   const sandboxes = new Sandboxes({ db, records, templates, snapshots, launcher, capturer, log });
-  const builder = new Builder({
-    workbench: new Workbench(storage, layers),
+  const building = wireBuilding({
+    storage,
+    layers,
+    snapshots,
+    templates,
     launcher,
     capturer,
-    templates,
+    home: home.path,
     applierPath: applier,
+    concurrency: config.buildConcurrency,
+    searchRegistries: config.searchRegistries,
+    log,
   });
-  const builds = new Builds(builder, templates, config.buildConcurrency, log);
-  const base = new BaseTemplate(templates, snapshots, builds, vmm.identity);
   owned.defer(async () => {
-    await Promise.all([builds.stop(), sandboxes.detach()]);
+    await Promise.all([building.builds.stop(), sandboxes.detach()]);
     await layers.idle();
   });
 
   await recover({ shim, runs: home.runs, records, sandboxes, launcher, storage, network, snapshots, layers });
   network.refill();
   const parts = owned.move();
-  const services = { config, log, db, records, sandboxes, templates, snapshots, builds, base };
+  const services = { config, log, db, records, sandboxes, templates, snapshots, ...building };
   return { ...services, broken: daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };
 }
