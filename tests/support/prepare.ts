@@ -2,3 +2,6 @@
 import { prepareDebianImage } from "./debian-image.ts";
 
 prepareDebianImage();
+for (const file of [...new Bun.Glob("prepare-*.ts").scanSync(import.meta.dir)].sort()) {
+  await (await import(`./${file}`)).prepare();
+}

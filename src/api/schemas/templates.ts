@@ -28,8 +28,19 @@ export const RequestedBuild = Type.Object({
 });
 export type RequestedBuild = Static<typeof RequestedBuild>;
 
+export const Step = Type.Object({
+  type: Type.String({ description: "RUN, COPY, ENV, WORKDIR or USER" }),
+  args: Type.Optional(Type.Array(Type.String())),
+  force: Type.Optional(Type.Boolean({ description: "Run this step, and all after it, even if it is cached" })),
+  filesHash: Type.Optional(Type.String({ description: "Names the uploaded archive that a COPY takes its files from" })),
+});
+export type Step = Static<typeof Step>;
+
 export const StartBuild = Type.Object({
   fromImage: Type.Optional(Type.String()),
+  fromTemplate: Type.Optional(Type.String()),
+  steps: Type.Optional(Type.Array(Step, { maxItems: 1000 })),
+  force: Type.Optional(Type.Boolean()),
   fromImageRegistry: Type.Optional(
     Type.Object({
       type: Type.String(),
