@@ -15,6 +15,7 @@ export const NewTemplate = Type.Object({
   cpuCount: Type.Optional(CpuCount),
   memoryMB: Type.Optional(MemoryMB),
   diskSizeMB: Type.Optional(DiskSizeMB),
+  minFreeDiskMb: Type.Optional(Type.Integer({ minimum: 0, description: "Free space that the template must have" })),
 });
 export type NewTemplate = Static<typeof NewTemplate>;
 
@@ -28,35 +29,117 @@ export const RequestedBuild = Type.Object({
 });
 export type RequestedBuild = Static<typeof RequestedBuild>;
 
+const STEP_TYPES = `What args holds, by type:
+- RUN [script, user?], or with exec [program, ...arguments]
+- COPY [source, destination, owner?, octal mode?]. Empty strings count as absent. An owner is user[:group]
+- ENV [name, value, ...]. Every value is expanded from the variables as they were before the step
+- ARG [name, default?]. Reaches the stage's later steps, not the template. Without a default it only keeps what it had
+- WORKDIR [folder]
+- USER [user], or in the docker dialect [user:group]
+- SHELL [program, ...arguments]. Runs the scripts of later RUN steps, and the start command
+In the docker dialect, the values of ENV and ARG, WORKDIR, USER, and COPY's destination, owner and mode are Dockerfile
+words: send them as written, quotes and backslashes included. The server removes those and expands $NAME and
+\${NAME}, with :- - :+ + :? and ?. So are the sources of a COPY with from. Put literal text in single quotes.`;
+
 export const Step = Type.Object({
-  type: Type.String({ description: "RUN, COPY, ENV, WORKDIR or USER" }),
-  args: Type.Optional(Type.Array(Type.String())),
+  type: Type.String({ description: "RUN, COPY, ENV, ARG, WORKDIR, USER or SHELL. An ADD is sent as a COPY" }),
+  args: Type.Optional(Type.Array(Type.String(), { description: STEP_TYPES })),
   force: Type.Optional(Type.Boolean({ description: "Run this step, and all after it, even if it is cached" })),
-  filesHash: Type.Optional(Type.String({ description: "Names the uploaded archive that a COPY takes its files from" })),
+  filesHash: Type.Optional(
+    Type.String({
+      description:
+        "COPY: names the uploaded tar (plain or gzip, paths relative to the context) that holds the sources. " +
+        "8 to 128 letters, digits, _ or -. It must change whenever a path, mode or content does",
+    }),
+  ),
+  text: Type.Optional(Type.String({ description: "The instruction as it was written, for the log and for errors" })),
+  exec: Type.Optional(Type.Boolean({ description: "RUN: args is a program and its arguments, run with no shell" })),
+  sources: Type.Optional(
+    Type.Array(Type.String(), {
+      description:
+        "COPY, docker dialect: in place of args[0]. With filesHash, literal paths in the tar (. for all of it), globs " +
+        "already expanded. With from, paths or globs. A folder gives its contents. The destination is a folder if it " +
+        "ends in / or is one already, which several sources require. Files are root's and keep their modes",
+    }),
+  ),
+  from: Type.Optional(
+    Type.String({
+      description:
+        "COPY, docker dialect: in place of filesHash. An earlier stage's name or number from 0, else an image. " +
+        "Files keep their owners unless one is given",
+    }),
+  ),
+  unpack: Type.Optional(
+    Type.Boolean({
+      description: "COPY, docker dialect: as ADD does, unpack each source that is a tar (plain, gzip, bzip2 or xz)",
+    }),
+  ),
 });
 export type Step = Static<typeof Step>;
 
-export const StartBuild = Type.Object({
-  fromImage: Type.Optional(Type.String()),
-  fromTemplate: Type.Optional(Type.String()),
+/** At most one of the three origins. With none, the image is e2bdev/base. */
+const StageFields = {
+  fromImage: Type.Optional(Type.String({ description: "An image, or scratch for an empty disk. Not expanded" })),
+  fromTemplate: Type.Optional(Type.String({ description: "A template or snapshot: its disk and its defaults" })),
+  fromStage: Type.Optional(Type.String({ description: "An earlier stage's name, or its number from 0" })),
   steps: Type.Optional(Type.Array(Step, { maxItems: 1000 })),
-  force: Type.Optional(Type.Boolean()),
-  fromImageRegistry: Type.Optional(
-    Type.Object({
-      type: Type.String(),
-      username: Type.Optional(Type.String()),
-      password: Type.Optional(Type.String()),
+};
+
+export const Stage = Type.Object({
+  name: Type.Optional(Type.String({ description: "In any letter case" })),
+  ...StageFields,
+});
+export type Stage = Static<typeof Stage>;
+
+export const StartBuild = Type.Object({
+  ...StageFields,
+  stages: Type.Optional(
+    Type.Array(Stage, {
+      maxItems: 100,
+      description:
+        "The stages before the last, which is this object itself. Only those that it needs are built. " +
+        "Steps are numbered from 1 through all stages, in order",
     }),
+  ),
+  force: Type.Optional(Type.Boolean({ description: "Run every step, even if it is cached" })),
+  fromImageRegistry: Type.Optional(
+    Type.Object(
+      { type: Type.String(), username: Type.Optional(Type.String()), password: Type.Optional(Type.String()) },
+      { description: "Of type registry. Used only for the image that the last stage descends from" },
+    ),
   ),
   dialect: Type.Optional(
     Type.Union([Type.Literal("e2b"), Type.Literal("docker")], {
-      description: "Who runs commands: the account `user` (e2b, the default), or the image's User, else root (docker)",
+      description:
+        "e2b, the default: steps run as the account `user`, in a bash login shell. " +
+        "docker: as in a Dockerfile, as the image's User or else root, in /bin/sh -c",
     }),
   ),
-  startCmd: Type.Optional(Type.String()),
-  readyCmd: Type.Optional(Type.String()),
+  startCmd: Type.Optional(Type.String({ description: "A script for bash -l. It is still running in every sandbox" })),
+  entrypoint: Type.Optional(
+    Type.Union([Type.Array(Type.String()), Type.String()], {
+      description: "The Dockerfile's ENTRYPOINT, in exec or shell form. It replaces the image's, and drops its Cmd",
+    }),
+  ),
+  cmd: Type.Optional(
+    Type.Union([Type.Array(Type.String()), Type.String()], { description: "The Dockerfile's CMD, likewise" }),
+  ),
+  startFromImage: Type.Optional(
+    Type.Boolean({
+      description:
+        "Without startCmd, start the entrypoint and cmd, taking the image's where none is given. " +
+        "By default they are run only if entrypoint or cmd is given",
+    }),
+  ),
+  readyCmd: Type.Optional(Type.String({ description: "A script that is run until it succeeds, for 10 minutes" })),
 });
 export type StartBuild = Static<typeof StartBuild>;
+
+export const Upload = Type.Object({
+  present: Type.Boolean({ description: "Whether the server has this archive already" }),
+  url: Type.String({ description: "PUT the archive here, with no credentials, within an hour" }),
+});
+export type Upload = Static<typeof Upload>;
 
 export const LogEntry = Type.Object({
   timestamp: Timestamp,
@@ -71,7 +154,12 @@ export const BuildStatus = Type.Object({
   status: BuildState,
   logs: Type.Array(Type.String()),
   logEntries: Type.Array(LogEntry, { description: "From logsOffset on. Ask again until it is empty" }),
-  reason: Type.Optional(Type.Object({ message: Type.String(), step: Type.Optional(Type.String()) })),
+  reason: Type.Optional(
+    Type.Object({
+      message: Type.String(),
+      step: Type.Optional(Type.String({ description: "base, a step's number from 1, or finalize" })),
+    }),
+  ),
 });
 export type BuildStatus = Static<typeof BuildStatus>;
 
