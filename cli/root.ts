@@ -19,6 +19,7 @@ export const root: CommandDef = {
   subCommands: {
     auth: lazy(() => import("./commands/auth.ts")),
     pull: lazy(() => import("./commands/pull.ts")),
+    build: lazy(() => import("./commands/build.ts")),
     start: lazy(() => import("./commands/start.ts")),
     connect,
     cn: connect,

@@ -1,78 +1,18 @@
 import { defineCommand } from "citty";
-import type { NewTemplate, RequestedBuild, StartBuild } from "../../src/api/schemas/templates.ts";
 import { parseReference } from "../../src/image/reference.ts";
 import { Api } from "../client/api.ts";
-import { route } from "../client/http.ts";
-import { watchBuild } from "../output/build.ts";
-import { note, print } from "../output/streams.ts";
-import { optionalNumber, SECONDS } from "../parse/common.ts";
+import { buildFlags, buildTemplate } from "../client/build-template.ts";
 
 export default defineCommand({
   meta: { name: "pull", description: "Make a template from an OCI or Docker image" },
   args: {
     image: { type: "positional", required: true, description: "Such as ubuntu:24.04 or ghcr.io/owner/name:tag" },
     name: { type: "string", description: "The template to make or replace (default: the image's name)" },
-    cpu: { type: "string", alias: "cpu-count", valueHint: "N", range: [1, 32], description: "Virtual CPUs" },
-    memory: {
-      type: "string",
-      alias: ["memory-mb", "mem"],
-      valueHint: "MIB",
-      range: [128, 1 << 20],
-      description: "Memory",
-    },
-    "disk-size-mb": {
-      type: "string",
-      alias: "disk-mb",
-      valueHint: "MIB",
-      range: [64, 2 << 20],
-      description: "Disk size",
-    },
-    "start-cmd": { type: "string", valueHint: "COMMAND", description: "Sandboxes start with this already running" },
-    "ready-cmd": { type: "string", valueHint: "COMMAND", description: "The template is ready once this succeeds" },
-    probe: {
-      type: "string",
-      valueHint: "PORT",
-      range: [1, 65535],
-      conflicts: "ready-cmd",
-      description: "The template is ready once this TCP port is open",
-    },
-    detach: { type: "boolean", alias: "d", description: "Do not wait for the build" },
-    timeout: {
-      type: "string",
-      valueHint: "SECONDS",
-      range: SECONDS,
-      conflicts: "detach",
-      description: "Stop waiting after this long; the build goes on",
-    },
+    ...buildFlags,
   },
   async run({ args }): Promise<void> {
     const { repository } = parseReference(args.image);
     const name = args.name ?? repository.replace(/^.*\//, "").replace(/[^a-z0-9_-]/g, "-");
-    const api = new Api();
-    const { templateID, buildID } = await api.post<RequestedBuild>("/v3/templates", {
-      name,
-      cpuCount: optionalNumber(args.cpu),
-      memoryMB: optionalNumber(args.memory),
-      diskSizeMB: optionalNumber(args["disk-size-mb"]),
-    } satisfies NewTemplate);
-    await api.act(route`/v2/templates/${templateID}/builds/${buildID}`, {
-      fromImage: args.image,
-      dialect: "docker",
-      startCmd: args["start-cmd"],
-      readyCmd: args.probe ? probeCommand(Number(args.probe)) : args["ready-cmd"],
-    } satisfies StartBuild);
-
-    if (args.detach) {
-      await note(`Building ${name}; follow it with \`aenv template watch ${name}\``);
-    } else {
-      await watchBuild(api, { name, templateID, buildID }, optionalNumber(args.timeout));
-      await note(`Start a sandbox with \`aenv start ${name}\``);
-    }
-    await print(templateID);
+    await buildTemplate(new Api(), { name, request: { fromImage: args.image, dialect: "docker" } }, args);
   },
 });
-
-/** Bash connects by itself, so the image needs no tool for it. */
-function probeCommand(port: number): string {
-  return `true </dev/tcp/127.0.0.1/${port} || true </dev/tcp/::1/${port}`;
-}

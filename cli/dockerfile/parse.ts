@@ -64,7 +64,9 @@ export function parseDockerfile(path: string, text: string): Dockerfile {
 /** Splits at spaces that are outside quotes and `${...}`. The words keep their quotes and escapes. */
 export function wordsOf(text: string, escaper: string = "\\"): string[] {
   const escaped = `\\${escaper}.`;
-  return text.match(new RegExp(`(?:${escaped}|"(?:${escaped}|[^"\\${escaper}])*"|'[^']*'|\\$\\{[^}]*\\}|\\S)+`, "g")) ?? [];
+  return (
+    text.match(new RegExp(`(?:${escaped}|"(?:${escaped}|[^"\\${escaper}])*"|'[^']*'|\\$\\{[^}]*\\}|\\S)+`, "g")) ?? []
+  );
 }
 
 /** The strings of the exec form. Anything else, valid JSON or not, is the shell form. */

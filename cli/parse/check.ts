@@ -33,6 +33,11 @@ export function valuesOf(rawArgs: string[], name: string): string[] {
   return flags.filter((word) => word.startsWith(prefix)).map((word) => word.slice(prefix.length));
 }
 
+/** Whether a boolean flag is among `rawArgs`. citty takes one named `no-x` for the opposite of `x`. */
+export function isGiven(rawArgs: string[], name: string): boolean {
+  return rawArgs.slice(0, rawArgs.indexOf("--")).includes(`--${name}`);
+}
+
 function checkFlag({ spelling, flag, value }: GivenFlag): string {
   if (!flag) throw new UsageError(`unknown flag ${spelling}`);
   if (flag.type === "boolean") {

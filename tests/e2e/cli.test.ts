@@ -218,6 +218,14 @@ test("auth saves only what the server accepts", async () => {
   expect((await server.cli(["ls"], { env })).code).toBe(0);
 });
 
+test("a credentials file from Windows works", async () => {
+  const env = { AENV_URL: "", AENV_API_KEY: "", XDG_CONFIG_HOME: join(folder, "windows") };
+  mkdirSync(join(folder, "windows/aenv"), { recursive: true });
+  const text = `\ufeffurl = "${server.url}" \r\n api_key = "${server.apiKey}"\r\n`;
+  writeFileSync(join(folder, "windows/aenv/credentials"), text);
+  expect(await server.cli(["ls"], { env })).toMatchObject({ code: 0, stdout: expect.stringContaining(id) });
+});
+
 test("an unknown template is one line that names it", async () => {
   expect(await server.cli(["start", "nope"])).toMatchObject({
     code: 1,

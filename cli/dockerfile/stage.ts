@@ -1,0 +1,95 @@
+import type { StartBuild, Step } from "../../src/api/schemas/templates.ts";
+import { type CopyTools, copySteps } from "./copy.ts";
+import { unsupported } from "./flags.ts";
+import { assignmentsOf } from "./outline.ts";
+import { execForm, type Instruction, invalid } from "./parse.ts";
+import { runStep } from "./run.ts";
+import { type BuildArguments, Variables } from "./variables.ts";
+import { literal, withBackslashes } from "./words.ts";
+
+const BARE_SHELL: RegExp = /^(\S*\/)?(a|ba|da|k|z|fi)?sh(\s+(-[il]+|--login))*$/;
+
+export type StageTools = Omit<CopyTools, "lookup"> & { buildArguments: BuildArguments };
+type Start = Pick<StartBuild, "entrypoint" | "cmd">;
+
+/** Turns one stage's instructions into the server's steps. */
+export class StageCompiler {
+  readonly steps: Step[] = [];
+  private readonly variables: Variables;
+  private readonly command: Start;
+  private hasOwnCmd: boolean = false;
+
+  constructor(buildArguments: BuildArguments, parent?: StageCompiler) {
+    this.variables = new Variables(parent?.variables);
+    this.command = { ...parent?.command };
+    for (const [name, value] of buildArguments.proxies()) {
+      this.steps.push({ ...this.arg(name, literal(value)), text: `ARG ${name}` });
+    }
+  }
+
+  /** A shell with nothing to run only waits for a terminal, so it starts nothing. */
+  get start(): Start {
+    const { entrypoint = [], cmd = [] } = this.command;
+    const line = [entrypoint, typeof entrypoint === "string" ? [] : cmd].flat().join(" ");
+    return line === "" || BARE_SHELL.test(line) ? {} : this.command;
+  }
+
+  async add(instruction: Instruction, tools: StageTools): Promise<void> {
+    const { keyword, flags, text } = instruction;
+    const written = [keyword, ...flags.map(([name, value]) => `--${name}${value && `=${value}`}`), text].join(" ");
+    for (const step of await this.stepsOf(instruction, tools)) this.steps.push({ ...step, text: written });
+  }
+
+  private async stepsOf(instruction: Instruction, tools: StageTools): Promise<Step[]> {
+    const { keyword, text } = instruction;
+    switch (keyword) {
+      case "RUN":
+        return [runStep(instruction, tools.warn)];
+      case "COPY":
+      case "ADD":
+        return copySteps(instruction, { ...tools, lookup: this.variables.lookup });
+      case "ENV":
+        return [this.env(text, tools.escape)];
+      case "ARG":
+        return assignmentsOf(text, tools.escape).map(([name, word]) => {
+          const { buildArguments } = tools;
+          const outer = buildArguments.override(name) ?? (word === undefined ? buildArguments.lookup(name) : null);
+          return this.arg(name, typeof outer === "string" ? literal(outer) : word);
+        });
+      case "WORKDIR":
+      case "USER":
+        return [{ type: keyword, args: [withBackslashes(text, tools.escape)] }];
+      case "SHELL": {
+        const args = execForm(text);
+        if (!args?.length) throw invalid('SHELL needs a JSON list, such as ["/bin/bash", "-c"]');
+        return [{ type: keyword, args }];
+      }
+      case "ENTRYPOINT":
+        this.command.entrypoint = execForm(text) ?? text;
+        if (!this.hasOwnCmd) this.command.cmd = undefined;
+        return [];
+      case "CMD":
+        this.command.cmd = execForm(text) ?? text;
+        this.hasOwnCmd = true;
+        return [];
+      default:
+        throw unsupported(keyword, "put its instruction in the Dockerfile that needs it");
+    }
+  }
+
+  private arg(name: string, word?: string): Step {
+    this.variables.setArg(name, word);
+    return { type: "ARG", args: word === undefined ? [name] : [name, word] };
+  }
+
+  private env(text: string, escaper: string): Step {
+    const [, name, rest] = /^([^\s=]+)\s+(.*)$/s.exec(text) ?? [];
+    const written = name && rest ? [[name, withBackslashes(rest, escaper)]] : assignmentsOf(text, escaper);
+    const pairs = written.map(([name = "", word]): [string, string] => {
+      if (word === undefined) throw invalid(`ENV gives ${name} no value; write NAME=value, in quotes if it has spaces`);
+      return [name, word];
+    });
+    this.variables.setEnv(pairs);
+    return { type: "ENV", args: pairs.flat() };
+  }
+}
