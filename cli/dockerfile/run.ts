@@ -15,7 +15,8 @@ export function runStep(instruction: Instruction, warn: (message: string) => voi
 
   const [first] = heredocs;
   if (first && HEREDOC.test(text) && wordsOf(text.replace(/<<-?\s*/, "")).length === 1) {
-    if (!first.body.startsWith("#!")) return { type: "RUN", args: [first.body || ":"] };
+    // A space after a backslash would silently split a command in two.
+    if (!first.body.startsWith("#!")) return { type: "RUN", args: [first.body.replace(/\\[ \t]+$/gm, "\\") || ":"] };
     return { type: "RUN", exec: true, args: ["/bin/sh", "-c", RUN_AS_FILE, "sh", first.body] };
   }
   return { type: "RUN", args: [[text, ...heredocs.map(({ name, body }) => body + name)].join("\n")] };

@@ -37,7 +37,7 @@ test.each([
   ['RUN ["echo", \\\n "$A"]', [["RUN", "echo", "$A"]]],
   ["RUN [ -f x ]", [["RUN", "[ -f x ]"]]],
   [
-    "RUN <<EOF\n# kept\na \\\n\nFROM b\nEOF\nUSER u:g",
+    "RUN <<EOF\n# kept\na \\ \n\nFROM b\nEOF\nUSER u:g",
     [
       ["RUN", "# kept\na \\\n\nFROM b\n"],
       ["USER", "u:g"],
