@@ -1,3 +1,4 @@
+import { openapi } from "@elysiajs/openapi";
 import { Elysia, type ValidationError } from "elysia";
 import { AenvError, kindOf } from "../base/errors.ts";
 import { secretsMatch } from "../base/ids.ts";
@@ -7,13 +8,21 @@ import { readJson } from "./body.ts";
 import { VERSION_HEADER } from "./constants.ts";
 import { errorResponse } from "./errors.ts";
 import { buildRoutes } from "./routes/builds.ts";
+import { observationRoutes } from "./routes/observation.ts";
 import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
 import { templateRoutes } from "./routes/templates.ts";
+import { unimplementedRoutes } from "./routes/unimplemented.ts";
 
 /** A URL under /uploads carries its own authorisation, and its body is not JSON. */
 const UPLOADS = /^\/uploads\//;
-const OPEN_PATHS: RegExp[] = [/^\/health$/, UPLOADS];
+const OPEN_PATHS: RegExp[] = [/^\/(health|openapi\.json)$/, UPLOADS];
+
+const DOCUMENTATION = {
+  info: { title: "aenv", version: VERSION, description: "The control plane. An error is `{code, message}`." },
+  components: { securitySchemes: { apiKey: { type: "apiKey", in: "header", name: "X-API-Key" } as const } },
+  security: [{ apiKey: [] }],
+};
 
 function pathOf(request: Request): string {
   return new URL(request.url).pathname;
@@ -47,8 +56,11 @@ export function createApi(node: Node, apiKey: string): (request: Request) => Res
         node.log.error(`${request.method} ${pathname}: ${cause}`);
       return errorResponse(cause);
     })
+    .use(openapi({ provider: null, specPath: "/openapi.json", documentation: DOCUMENTATION }))
     .get("/health", () => new Response(null, { status: 204, headers: { [VERSION_HEADER]: VERSION } }))
     .use(sandboxRoutes(node))
+    .use(observationRoutes(node))
+    .use(unimplementedRoutes())
     .use(snapshotRoutes(node))
     .use(templateRoutes(node))
     .use(buildRoutes(node));

@@ -32,7 +32,15 @@ export class Views {
   constructor(private readonly node: Node) {}
 
   sandbox(record: SandboxRecord): Sandbox {
-    return { ...this.identity(record), envdAccessToken: record.settings.secure ? record.accessToken : undefined };
+    const { secure, ingress } = record.settings;
+    const { domain, apiAddr } = this.node.config;
+    return {
+      ...this.identity(record),
+      envdAccessToken: secure ? record.accessToken : undefined,
+      trafficAccessToken: ingress?.allowPublicTraffic === false ? record.trafficToken : undefined,
+      // Without one, the SDKs would name E2B's own.
+      domain: domain ?? `localhost:${apiAddr.port}`,
+    };
   }
 
   listed(record: SandboxRecord): ListedSandbox {
@@ -43,12 +51,21 @@ export class Views {
       endAt: timestamp(record.endAt),
       state: record.run ? "running" : "paused",
       metadata: record.settings.metadata,
+      pausedRetentionSeconds: null,
+      expiresAt: null,
     };
   }
 
   detail(record: SandboxRecord): SandboxDetail {
-    const lifecycle = { onTimeout: record.settings.onTimeout, autoResume: false };
-    return { ...this.listed(record), ...this.sandbox(record), lifecycle };
+    const { onTimeout, autoResume = false, ingress } = record.settings;
+    return {
+      ...this.listed(record),
+      ...this.sandbox(record),
+      allowInternetAccess: true,
+      network: ingress,
+      interruption: record.interruption ?? undefined,
+      lifecycle: { onTimeout, autoResume },
+    };
   }
 
   snapshot({ template, tag }: Tagged): Snapshot {

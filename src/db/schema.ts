@@ -95,3 +95,15 @@ export const sandboxes = sqliteTable(
     index("sandboxes_by_snapshot").on(table.snapshotId),
   ],
 );
+
+export const events = sqliteTable(
+  "events",
+  {
+    id: integer().primaryKey(),
+    sandboxId: text("sandbox_id").notNull(),
+    time: integer().notNull(),
+    level: text({ enum: ["info", "warn", "error"] }).notNull(),
+    message: text().notNull(),
+  },
+  (table) => [index("events_by_sandbox").on(table.sandboxId)],
+);

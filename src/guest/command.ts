@@ -19,6 +19,8 @@ export interface GuestDefaults {
 export interface Guest {
   agent: Agent;
   defaults: GuestDefaults;
+  /** Adds a line to the sandbox's log. */
+  note?(message: string): void;
 }
 
 export interface Command extends Pick<SpawnOptions, "stdin" | "terminal" | "timeoutMs" | "label"> {
@@ -46,7 +48,7 @@ async function findAccount(agent: Agent, user: string): Promise<Account> {
   return (await Accounts.read(files)).resolve(user);
 }
 
-export async function startCommand({ agent, defaults }: Guest, command: Command): Promise<Attachment> {
+export async function startCommand({ agent, defaults, note }: Guest, command: Command): Promise<Attachment> {
   const [program] = command.argv;
   if (!program) throw new AenvError("invalid", "The command is empty");
   const account = await findAccount(agent, command.user || defaults.user);
@@ -54,8 +56,12 @@ export async function startCommand({ agent, defaults }: Guest, command: Command)
   const own = { PATH: DEFAULT_PATH, HOME: account.home, USER: account.name, LOGNAME: account.name };
   const env = { ...own, ...defaults.env, ...command.env };
   const programs = SHELLS.has(program) ? [program, `${GUEST_TOOLS}/bash`] : [program];
-  const start = (folder: string): Promise<Attachment> =>
-    agent.spawn({ ...command, programs, cwd: folder, user: account, env: { ...env, [KEPT_PATH]: env.PATH } });
+  const start = async (folder: string): Promise<Attachment> => {
+    const whole = { ...env, [KEPT_PATH]: env.PATH };
+    const process = await agent.spawn({ ...command, programs, cwd: folder, user: account, env: whole });
+    note?.(`Process ${process.pid} started as ${account.name}: ${command.argv.join(" ")}`);
+    return process;
+  };
   try {
     return await start(cwd);
   } catch (error) {

@@ -1,33 +1,92 @@
+import type { Server } from "bun";
 import { ENVD_PORT } from "../api/constants.ts";
-import { AenvError } from "../base/errors.ts";
+import { errorResponse } from "../api/errors.ts";
+import { AenvError, kindOf, messageOf } from "../base/errors.ts";
 import { secretsMatch } from "../base/ids.ts";
 import { Envd } from "../envd/envd.ts";
+import { checkSignature } from "../envd/signature.ts";
+import type { SandboxRecord } from "../sandbox/record.ts";
+import type { SandboxRecords } from "../sandbox/records.ts";
+import type { Roster } from "../sandbox/roster.ts";
 import type { Sandboxes } from "../sandbox/sandboxes.ts";
+import { proxyHttp } from "./http.ts";
+import { type Route, routeOf } from "./route.ts";
+import { TRAFFIC_TOKEN_HEADER } from "./upstream.ts";
+import { type GuestSocket, proxyWebSocket } from "./websocket.ts";
+
+/** The SDKs recognise these words. */
+const GONE = "The sandbox was not found";
+
+/** False for a health check without the token, which may look but not wake. */
+function authoriseEnvd(request: Request, { target }: Route, record: SandboxRecord): boolean {
+  if (!record.settings.secure || secretsMatch(request.headers.get("x-access-token"), record.accessToken)) return true;
+  if (target === "/health") return false;
+  const signature = checkSignature(request, record.accessToken);
+  if (signature === "valid") return true;
+  if (signature === "expired") throw new AenvError("unauthorized", "signature is already expired");
+  throw new AenvError(
+    "unauthorized",
+    "This sandbox needs its access token in the header X-Access-Token, or a signed URL",
+  );
+}
+
+function authoriseTraffic(request: Request, record: SandboxRecord): true {
+  if (record.settings.ingress?.allowPublicTraffic !== false) return true;
+  if (secretsMatch(request.headers.get(TRAFFIC_TOKEN_HEADER), record.trafficToken)) return true;
+  throw new AenvError("forbidden", "This sandbox needs its traffic token in the header E2B-Traffic-Access-Token");
+}
 
 /** Serves the requests that are addressed to a sandbox, and not to the control plane. */
 export class Gateway {
   private readonly envd = new Envd();
 
-  constructor(private readonly sandboxes: Sandboxes) {}
+  constructor(
+    private readonly sandboxes: Sandboxes,
+    private readonly roster: Roster,
+    private readonly records: SandboxRecords,
+    private readonly isApiKey: (text: string) => boolean,
+  ) {}
 
-  /** Undefined if the request is not for a sandbox. */
-  handle(request: Request): Promise<Response> | undefined {
-    const id = request.headers.get("e2b-sandbox-id");
-    return id ? this.serve(request, id, Number(request.headers.get("e2b-sandbox-port") ?? ENVD_PORT)) : undefined;
+  /** Undefined if the request is not for a sandbox. It resolves to undefined once it has become a WebSocket. */
+  handle(request: Request, server: Server<GuestSocket>): Promise<Response | undefined> | undefined {
+    const route = routeOf(request);
+    if (!route) return undefined;
+    return this.serve(request, route, server).catch((error: unknown) => {
+      if (kindOf(error) !== "unreachable") return errorResponse(error);
+      const body = { code: 502, message: messageOf(error), sandboxId: route.sandboxId, port: route.port };
+      return Response.json(body, { status: 502 });
+    });
   }
 
-  private async serve(request: Request, id: string, port: number): Promise<Response> {
-    if (port !== ENVD_PORT) throw new AenvError("unsupported", `Only port ${ENVD_PORT} of a sandbox is served`);
-    const record = this.sandboxes.find(id);
-    const guest = record && this.sandboxes.guest(record);
+  private async serve(request: Request, route: Route, server: Server<GuestSocket>): Promise<Response | undefined> {
+    const id = route.sandboxId ?? this.signerOf(request);
+    const record = this.records.find(id);
+    const mayWake =
+      record && (route.port === ENVD_PORT ? authoriseEnvd(request, route, record) : authoriseTraffic(request, record));
+    const guest = record && (await this.sandboxes.reach(record, mayWake === true));
     if (!record || !guest) {
-      const message = `The sandbox was not found${record ? ": it is paused" : ""}`;
-      return Response.json({ code: 502, message, sandboxId: id }, { status: 502 });
+      const why = this.roster.whyNotRunning(id);
+      throw new AenvError("unreachable", why ? `${GONE}: ${why}` : GONE);
     }
-    const open = !record.settings.secure || new URL(request.url).pathname === "/health";
-    if (!open && !secretsMatch(request.headers.get("x-access-token"), record.accessToken)) {
-      throw new AenvError("unauthorized", "This sandbox needs its access token in the header X-Access-Token");
+    if (route.port === ENVD_PORT) {
+      const url = new URL(request.url).origin + route.target;
+      return this.envd.handle(url === request.url ? request : new Request(url, request), guest);
     }
-    return this.envd.handle(request, guest);
+    const isSecret = (value: string): boolean => this.isApiKey(value) || secretsMatch(value, record.accessToken);
+    const upstream = { agent: guest.agent, route, ingress: record.settings.ingress ?? {}, isSecret };
+    const upgrading = request.headers.get("upgrade")?.toLowerCase() === "websocket";
+    return upgrading ? proxyWebSocket(request, upstream, server) : proxyHttp(request, upstream);
+  }
+
+  /** A signed URL names no sandbox, so this finds the one whose token gives its signature. */
+  private signerOf(request: Request): string {
+    const signed = new URL(request.url).searchParams.has("signature");
+    const signer =
+      signed && this.records.reachable().find(({ accessToken }) => checkSignature(request, accessToken) !== "invalid");
+    if (signer) return signer.id;
+    const why = signed
+      ? "The signature fits no running sandbox"
+      : "The URL has no signature, and no header names a sandbox";
+    throw new AenvError("unauthorized", why);
   }
 }

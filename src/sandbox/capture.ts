@@ -1,59 +1,29 @@
-import { allFinished, withDeadline } from "../base/async.ts";
+import { allFinished } from "../base/async.ts";
 import { MemoryLayer } from "../block/memory-layer.ts";
 import type { Layers } from "../catalog/layers.ts";
 import { MANIFEST_VERSION, megabytes, type Snapshot } from "../catalog/manifest.ts";
 import type { HeldSnapshot, Snapshots } from "../catalog/snapshots.ts";
 import type { Database } from "../db/database.ts";
 import type { VmmIdentity } from "../vmm/vmm.ts";
+import { Halt } from "./halt.ts";
 import type { Instance } from "./instance.ts";
-
-/** A guest that does not freeze in this time is captured as it is. */
-const FREEZE_MS = 5000;
 
 export interface CaptureOptions {
   /** Leave the guest stopped if the capture succeeds, because it is about to be killed. */
   final: boolean;
+  /** Have the guest flush its files first, so that the disk stack can also be booted. */
+  sync?: boolean;
   id?: string;
   /** Makes something point at the snapshot, in the transaction that stores it. */
   record(snapshot: Snapshot): void;
 }
 
-/** Stops a guest's workloads and then its vCPUs, until `resume`. */
-class Halt implements AsyncDisposable {
-  private frozen: Disposable | undefined;
-  private over = false;
-  private greeted: Promise<void> | undefined;
+type Contents = { disk: string[]; memory: string[]; state: Uint8Array };
 
-  constructor(private readonly instance: Instance) {}
-
-  /** Frozen workloads stay frozen in a clone until it has its own clock and randomness. */
-  async begin(): Promise<void> {
-    const { agent, vm } = this.instance;
-    this.frozen = await agent.freeze({ sync: false, timeoutMs: FREEZE_MS }).catch(() => undefined);
-    await vm.pause();
-  }
-
-  async resume(): Promise<void> {
-    if (this.over) return;
-    this.over = true;
-    const { agent, vm, identity } = this.instance;
-    using _frozen = this.frozen;
-    await vm.resume();
-    // The guest's clock stood still meanwhile. This also thaws one that froze too late to say so.
-    this.greeted = agent.adopt(identity, false).catch(() => undefined);
-  }
-
-  forever(): void {
-    this.over = true;
-  }
-
-  /** Waits for the greeting, which would otherwise undo the freeze of a capture that follows at once. */
-  async [Symbol.asyncDispose](): Promise<void> {
-    await this.resume();
-    if (this.greeted) await withDeadline(this.greeted, FREEZE_MS, "Setting the clock").catch(() => undefined);
-  }
-}
-
+/**
+ * Stores what changed since a guest's last capture, durably. After a failure the guest runs on, and its next capture
+ * includes everything. One capture at a time for each guest.
+ */
 export class Capturer {
   constructor(
     private readonly db: Database,
@@ -62,41 +32,59 @@ export class Capturer {
     private readonly vmm: VmmIdentity,
   ) {}
 
-  /**
-   * Stores what changed since the guest's last capture, durably. After a failure the guest runs on, and its next
-   * capture includes everything. One at a time for each guest.
-   */
   async capture(instance: Instance, options: CaptureOptions): Promise<HeldSnapshot> {
-    const { vm, disk, blueprint } = instance;
+    const { vm, blueprint } = instance;
     await using pages = new MemoryLayer(this.layers.folder, megabytes(blueprint.memoryMB));
     using _settled = { [Symbol.dispose]: () => vm.settle(pages.kept) };
     const out = pages.start();
 
     await using halt = new Halt(instance);
-    await halt.begin();
+    await halt.begin(options.sync ?? false);
     // A VMM holds disk writes back until it saves its state, so the disk is sealed second.
-    const saved = await vm.save(out);
-    const diskLayers = await disk.seal();
-    instance.keepDiskLayers(this.layers.pin(diskLayers));
+    const { state, changes } = await vm.save(out);
+    const disk = await this.sealDisk(instance);
     if (!options.final) await halt.resume();
 
-    await allFinished([disk.persist(), saved.changes().then((changes) => pages.seal(changes))]);
-    const stacks = { disk: diskLayers, memory: [...instance.memory, pages.id] };
+    await allFinished([instance.disk.persist(), changes().then((changed) => pages.seal(changed))]);
+    const snapshot = this.commit(instance, { disk, memory: [...instance.memory, pages.id], state }, options);
+    pages.kept = true;
+    instance.memory = snapshot.manifest.memory;
+    halt.forever();
+    return await this.makeDurable(snapshot);
+  }
+
+  /** The files alone. Whatever starts from such a snapshot boots. */
+  async captureDisk(instance: Instance, options: CaptureOptions): Promise<HeldSnapshot> {
+    await using halt = new Halt(instance);
+    await halt.begin(true);
+    const disk = await this.sealDisk(instance);
+    if (!options.final) await halt.resume();
+
+    await instance.disk.persist();
+    const snapshot = this.commit(instance, { disk, memory: [], state: new Uint8Array() }, options);
+    halt.forever();
+    return await this.makeDurable(snapshot);
+  }
+
+  private async sealDisk(instance: Instance): Promise<string[]> {
+    const layers = await instance.disk.seal();
+    instance.keepDiskLayers(this.layers.pin(layers));
+    return layers;
+  }
+
+  private commit({ blueprint }: Instance, { state, ...stacks }: Contents, options: CaptureOptions): Snapshot {
     const manifest = { ...blueprint, ...stacks, version: MANIFEST_VERSION, vmm: this.vmm };
     const snapshot = {
       id: options.id ?? Bun.randomUUIDv7(),
       manifest,
-      state: Buffer.from(saved.state),
+      state: Buffer.from(state),
       createdAt: Date.now(),
     };
     this.db.transaction(() => {
       this.snapshots.add(snapshot);
       options.record(snapshot);
     });
-    pages.kept = true;
-    instance.memory = stacks.memory;
-    halt.forever();
-    return await this.makeDurable(snapshot);
+    return snapshot;
   }
 
   private async makeDurable(snapshot: Snapshot): Promise<HeldSnapshot> {

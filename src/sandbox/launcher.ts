@@ -5,6 +5,7 @@ import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
 import { randomId } from "../base/ids.ts";
 import type { ExportedDisk, Storage } from "../block/storage.ts";
+import type { Layers } from "../catalog/layers.ts";
 import { type Blueprint, type Manifest, megabytes, type Snapshot } from "../catalog/manifest.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Identity } from "../guest/agent.ts";
@@ -22,6 +23,7 @@ export interface LauncherParts {
   storage: Storage;
   network: Network;
   snapshots: Snapshots;
+  layers: Layers;
   /** Holds a folder for each run, on tmpfs. */
   runs: string;
 }
@@ -32,6 +34,14 @@ export class Launcher {
 
   get vmm(): Vmm {
     return this.parts.vmm;
+  }
+
+  /** Restores a snapshot, or boots one that has no memory. */
+  async start(snapshot: Snapshot, identity: Identity): Promise<Instance> {
+    const { id, manifest } = snapshot;
+    if (manifest.memory.length > 0) return this.restore(snapshot, identity);
+    using _ = this.parts.snapshots.pin(id);
+    return await this.boot(manifest, manifest.disk, identity);
   }
 
   /** Continues a snapshot, on its memory mapped privately and under a new top disk layer. */
@@ -53,20 +63,16 @@ export class Launcher {
     );
   }
 
-  /** Starts the kernel on a disk stack, which the caller keeps pinned. */
-  async boot(
-    wanted: Omit<Blueprint, "agentProtocol">,
-    layers: string[],
-    identity: Identity,
-    patienceMs: number = BOOT_MS,
-  ): Promise<Instance> {
+  /** Starts the kernel on a disk stack. */
+  async boot(wanted: Omit<Blueprint, "agentProtocol">, layers: string[], identity: Identity): Promise<Instance> {
     const blueprint = { ...wanted, agentProtocol: 0 };
     await using owned = new AsyncDisposableStack();
+    owned.use(this.parts.layers.pin(layers));
     const { site, ...devices } = await this.prepare(blueprint, layers, owned);
     const vm = owned.use(await this.vmm.boot(site, blueprint, this.parts.bootFiles));
     const parts = { ...devices, vm, identity, blueprint, memory: [] };
     return await this.greet(new Instance({ ...parts, owned: owned.move() }), async ({ agent }) => {
-      blueprint.agentProtocol = await agent.hello(patienceMs);
+      blueprint.agentProtocol = await agent.hello(BOOT_MS);
       await agent.adopt(identity, false);
     });
   }

@@ -1,5 +1,14 @@
 import type { sandboxes } from "../db/schema.ts";
 
+/** Who may reach a sandbox's ports through the proxy, and how they are spoken to. */
+export interface Ingress {
+  /** If false, requests need the traffic token. */
+  allowPublicTraffic?: boolean;
+  /** Replaces the Host header. `${PORT}` in it stands for the port. */
+  maskRequestHost?: string;
+  httpsPorts?: number[];
+}
+
 /** What a user chose for a sandbox. Its forks inherit all of it. Stored as JSON, so a new field must be optional. */
 export interface SandboxSettings {
   metadata: Record<string, string>;
@@ -7,6 +16,11 @@ export interface SandboxSettings {
   /** Whether commands and files need the access token. */
   secure: boolean;
   onTimeout: "kill" | "pause";
+  /** If false, a pause at the timeout keeps only files. */
+  pauseMemory?: boolean;
+  /** Whether traffic resumes it. */
+  autoResume?: boolean;
+  ingress?: Ingress;
   /** The lifetime that it was last given, which a fork gets too. */
   timeoutSeconds: number;
 }

@@ -1,4 +1,4 @@
-import { and, eq, gte, isNotNull, isNull, sql } from "drizzle-orm";
+import { and, desc, eq, gte, isNotNull, isNull, or, type SQL, sql } from "drizzle-orm";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Database } from "../db/database.ts";
 import { type Page, type PageRequest, Pager } from "../db/page.ts";
@@ -51,24 +51,41 @@ export class SandboxRecords {
     return this.db.orm.select().from(sandboxes).where(isNotNull(sandboxes.run)).all();
   }
 
+  /** Those that traffic can reach: the running ones, and those that it wakes. */
+  reachable(): Pick<SandboxRecord, "id" | "accessToken">[] {
+    const { id, accessToken, run, settings } = sandboxes;
+    const wanted = or(isNotNull(run), sql`${settings} ->> 'autoResume'`);
+    return this.db.orm.select({ id, accessToken }).from(sandboxes).where(wanted).all();
+  }
+
+  /** Newest first. */
+  all(filter: SandboxFilter): SandboxRecord[] {
+    return this.db.orm.select().from(sandboxes).where(matching(filter)).orderBy(desc(sandboxes.startedAt)).all();
+  }
+
   list(filter: SandboxFilter, request: PageRequest): Page<SandboxRecord> {
     const pager = new Pager(request, sandboxes.startedAt, sandboxes.id);
-    const pairs = sql`json_each(${sandboxes.settings}, '$.metadata')`;
-    const wanted = sql`SELECT key, value FROM json_each(${JSON.stringify(filter.metadata ?? {})})`;
-    const matching = and(
-      filter.state && (filter.state === "running" ? isNotNull : isNull)(sandboxes.run),
-      filter.metadata && sql`NOT EXISTS (${wanted} EXCEPT SELECT key, value FROM ${pairs})`,
-      filter.templateId === undefined ? undefined : eq(sandboxes.templateId, filter.templateId),
-      filter.startedAfter === undefined ? undefined : gte(sandboxes.startedAt, filter.startedAfter),
-      pager.after,
-    );
-    const rows = this.db.orm
+    const wanted = this.db.orm
       .select()
       .from(sandboxes)
-      .where(matching)
-      .orderBy(...pager.order)
-      .limit(pager.limit)
-      .all();
-    return pager.page(rows, (row) => [row.startedAt, row.id]);
+      .where(and(matching(filter), pager.after));
+    return pager.page(
+      wanted
+        .orderBy(...pager.order)
+        .limit(pager.limit)
+        .all(),
+      (row) => [row.startedAt, row.id],
+    );
   }
+}
+
+function matching(filter: SandboxFilter): SQL | undefined {
+  const pairs = sql`json_each(${sandboxes.settings}, '$.metadata')`;
+  const wanted = sql`SELECT key, value FROM json_each(${JSON.stringify(filter.metadata ?? {})})`;
+  return and(
+    filter.state && (filter.state === "running" ? isNotNull : isNull)(sandboxes.run),
+    filter.metadata && sql`NOT EXISTS (${wanted} EXCEPT SELECT key, value FROM ${pairs})`,
+    filter.templateId === undefined ? undefined : eq(sandboxes.templateId, filter.templateId),
+    filter.startedAfter === undefined ? undefined : gte(sandboxes.startedAt, filter.startedAfter),
+  );
 }

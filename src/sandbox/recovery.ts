@@ -1,4 +1,5 @@
 /** At start-up: takes over the guests that an earlier server left running, and clears away all else that it left. */
+
 import { readdirSync, readlinkSync, rmSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { Child } from "../../native-ffi/shim/child.ts";
@@ -11,6 +12,7 @@ import type { Network } from "../network/network.ts";
 import { identityOf } from "./identity.ts";
 import type { Launcher } from "./launcher.ts";
 import type { SandboxRecords } from "./records.ts";
+import type { Roster } from "./roster.ts";
 import type { Sandboxes } from "./sandboxes.ts";
 
 export interface RecoveryParts {
@@ -18,6 +20,7 @@ export interface RecoveryParts {
   runs: string;
   records: SandboxRecords;
   sandboxes: Sandboxes;
+  roster: Roster;
   launcher: Launcher;
   storage: Storage;
   network: Network;
@@ -57,11 +60,13 @@ export async function recover(parts: RecoveryParts): Promise<void> {
       if (!run || !process) throw new Error("its VM ended while the server was down");
       if (!exports.has(run.disk)) throw new Error("the storage daemon ended while the server was down");
       const last = snapshots.manifest(record.snapshotId);
-      sandboxes.track(record, await launcher.adopt(run, process, last, identityOf(record, last)));
+      const instance = await launcher.adopt(run, process, last, identityOf(record, last));
+      instance.keepDiskLayers(layers.pin(exports.get(run.disk) ?? []));
+      sandboxes.track(record, instance);
       kept.runs.add(run.id);
       kept.disks.add(run.disk);
     } catch (error) {
-      await sandboxes.interrupt(record, messageOf(error));
+      await parts.roster.interrupt(record, messageOf(error));
     }
   }
   pins.dispose();

@@ -1,7 +1,4 @@
-import { KeyedLock } from "../base/async.ts";
-import { AenvError, explain, messageOf } from "../base/errors.ts";
 import { randomId, randomToken } from "../base/ids.ts";
-import type { Logger } from "../base/log.ts";
 import type { Snapshot } from "../catalog/manifest.ts";
 import { checkName, DEFAULT_TAG } from "../catalog/names.ts";
 import type { HeldSnapshot, Snapshots } from "../catalog/snapshots.ts";
@@ -10,60 +7,64 @@ import type { Database } from "../db/database.ts";
 import type { Guest } from "../guest/command.ts";
 import type { Capturer } from "./capture.ts";
 import { Deadlines } from "./deadlines.ts";
+import type { Events } from "./events.ts";
 import { defaultsOf, identityOf } from "./identity.ts";
 import type { Instance } from "./instance.ts";
 import type { Launcher } from "./launcher.ts";
 import type { SandboxRecord, SandboxSettings } from "./record.ts";
 import type { SandboxRecords } from "./records.ts";
+import type { Roster } from "./roster.ts";
 
 const EXPIRY_RETRY_MS = 10_000;
-const REMEMBERED_LOSSES = 10_000;
+const HEALTH_MS = 10_000;
+/** The shortest life that traffic gives a sandbox that it wakes. */
+const WOKEN_SECONDS = 300;
 
 export interface SandboxesParts {
   db: Database;
   records: SandboxRecords;
+  roster: Roster;
+  events: Events;
   templates: Templates;
   snapshots: Snapshots;
   launcher: Launcher;
   capturer: Capturer;
-  log: Logger;
 }
 
 type Heritage = Pick<SandboxRecord, "templateId" | "alias" | "settings">;
 
-/**
- * The lifecycle of sandboxes. One is running, with an instance, or paused, without.
- * Changes to one sandbox happen one at a time, in the order that they were asked for.
- */
+/** With `memory: false` only files are kept, and the guest boots again. */
+interface Keeping {
+  memory?: boolean;
+}
+
+/** The lifecycle of sandboxes. One is running, with an instance, or paused, without. */
 export class Sandboxes {
-  private readonly instances = new Map<string, Instance>();
-  private readonly locks = new KeyedLock();
   private readonly deadlines = new Deadlines((id) => void this.expire(id));
-  /** Why sandboxes that had no capture to fall back on are gone. */
-  private readonly losses = new Map<string, string>();
+  private readonly pausing = new Set<string>();
+  private readonly roster: Roster;
 
-  constructor(private readonly parts: SandboxesParts) {}
-
-  get runningCount(): number {
-    return this.instances.size;
-  }
-
-  find(id: string): SandboxRecord | undefined {
-    return this.parts.records.find(id);
+  constructor(private readonly parts: SandboxesParts) {
+    this.roster = parts.roster;
   }
 
   get(id: string): SandboxRecord {
-    const record = this.parts.records.find(id);
-    if (record) return record;
-    const why = this.losses.has(id) ? `: ${this.losses.get(id)}` : ". It may have expired: see `aenv list`";
-    throw new AenvError("not_found", `The sandbox ${id.slice(0, 80)} was not found${why}`);
+    return this.roster.get(id);
   }
 
-  /** The running guest, if there is one. */
-  guest(record: SandboxRecord): Guest | undefined {
-    const instance = this.instances.get(record.id);
+  /** The guest for traffic, once a pause or resume that is under way has ended. Traffic that `mayWake` can resume it. */
+  async reach(record: SandboxRecord, mayWake: boolean): Promise<Guest | undefined> {
+    const { id, settings } = record;
+    if (!this.roster.running.has(id) || this.pausing.has(id)) {
+      await this.roster.turn(id, async () => {
+        const current = mayWake && settings.autoResume ? this.parts.records.find(id) : undefined;
+        if (current && !current.run) await this.resume(current, Math.max(settings.timeoutSeconds, WOKEN_SECONDS));
+      });
+    }
+    const instance = this.roster.running.get(id);
     if (!instance || instance.agent.closed.aborted) return undefined;
-    return { agent: instance.agent, defaults: defaultsOf(record, instance.blueprint) };
+    const note = (message: string): void => this.parts.events.add(id, message);
+    return { agent: instance.agent, defaults: defaultsOf(record, instance.blueprint), note };
   }
 
   /** If `signal` aborts first, no sandbox is left. */
@@ -78,8 +79,8 @@ export class Sandboxes {
     id: string,
     options: { count: number; timeoutSeconds?: number; signal?: AbortSignal },
   ): Promise<PromiseSettledResult<SandboxRecord>[]> {
-    using snapshot = await this.change(id, "fork", (record) => this.capture(record, { final: false }));
-    const { templateId, alias, settings } = snapshot.source;
+    const { templateId, alias, settings } = this.get(id);
+    using snapshot = await this.roster.change(id, "fork", (record) => this.capture(record, { final: false }));
     const timeoutSeconds = options.timeoutSeconds ?? settings.timeoutSeconds;
     const heritage = { templateId, alias, settings: { ...settings, timeoutSeconds } };
     const children = Array.from({ length: options.count }, () => this.start(snapshot, heritage, options.signal));
@@ -87,100 +88,102 @@ export class Sandboxes {
   }
 
   /** The sandbox runs on, and the snapshot outlives it. */
-  async snapshot(id: string, wantedName?: string): Promise<Tagged> {
+  async snapshot(id: string, wanted: Keeping & { name?: string }): Promise<Tagged> {
     const { templates } = this.parts;
-    const { name, tag = DEFAULT_TAG } = wantedName ? checkName(wantedName) : {};
+    const { name, tag = DEFAULT_TAG } = wanted.name ? checkName(wanted.name) : {};
     if (name) templates.checkAvailable(name, "snapshot");
     let templateId = "";
     const also = ({ id: snapshotId }: Snapshot): void => {
       templateId = templates.publish({ kind: "snapshot", name, tags: [tag], snapshotId, sandboxId: id }).id;
     };
-    using _ = await this.change(id, "snapshot", (record) => this.capture(record, { final: false, also }));
+    using _ = await this.roster.change(id, "snapshot", (record) =>
+      this.capture(record, { ...wanted, final: false, also }),
+    );
     return templates.resolve(`${templateId}:${tag}`);
   }
 
-  pause(id: string): Promise<void> {
-    return this.change(id, "pause", (record) => this.suspend(record));
+  pause(id: string, options: Keeping & { requireHealthyGuest?: boolean } = {}): Promise<void> {
+    return this.roster.change(id, "pause", async (record) => {
+      if (options.requireHealthyGuest) await this.roster.instanceOf(record).agent.hello(HEALTH_MS);
+      await this.suspend(record, options);
+    });
   }
 
-  /** Resumes the sandbox if it is paused, and gives it at least `timeoutSeconds` more. */
-  connect(id: string, timeoutSeconds: number): Promise<{ record: SandboxRecord; resumed: boolean }> {
-    return this.change(id, "resume", async (record) => {
-      if (record.run) return { record: this.reschedule(record, timeoutSeconds, "extend"), resumed: false };
-      using snapshot = this.parts.snapshots.hold(record.snapshotId);
-      const resumed = await this.run(snapshot, record, (instance) => {
-        const times = { startedAt: Date.now(), endAt: Date.now() + timeoutSeconds * 1000 };
-        return this.parts.records.update(record, { ...times, run: instance.run, interruption: null });
-      });
-      this.note(id, "resumed");
-      return { record: resumed, resumed: true };
+  /** Resumes the sandbox if it is paused, and gives it at least `seconds` more. */
+  connect(
+    id: string,
+    seconds: number,
+    options: Keeping & { autoPause?: boolean } = {},
+  ): Promise<{ record: SandboxRecord; resumed: boolean }> {
+    return this.roster.change(id, "resume", async (found) => {
+      if (found.run) return { record: this.reschedule(found, seconds, "extend"), resumed: false };
+      const onTimeout =
+        options.autoPause === undefined ? found.settings.onTimeout : options.autoPause ? "pause" : "kill";
+      const record = { ...found, settings: { ...found.settings, onTimeout } };
+      const reboot = options.memory === false && this.parts.snapshots.manifest(record.snapshotId).memory.length > 0;
+      // Some of its files may be only in its memory, so it runs just long enough to write them out.
+      if (reboot) await this.suspend(await this.resume(record, seconds), options);
+      return { record: await this.resume(reboot ? this.get(id) : record, seconds), resumed: true };
     });
   }
 
   /** Makes the sandbox expire `seconds` from now; with "extend", only if that is later. */
   async setTimeout(id: string, seconds: number, mode: "set" | "extend"): Promise<void> {
-    await this.change(id, "set the timeout of", async (record) => {
-      this.instanceOf(record);
+    await this.roster.change(id, "set the timeout of", async (record) => {
+      this.roster.instanceOf(record);
       this.reschedule(record, seconds, mode);
     });
   }
 
   delete(id: string): Promise<void> {
-    return this.change(id, "delete", (record) => this.remove(record, "deleted"));
+    return this.roster.change(id, "delete", (record) => this.remove(record, "deleted"));
   }
 
   /** Takes charge of a sandbox that is running already. */
-  track(record: SandboxRecord, instance: Instance): void {
-    const { id } = record;
-    this.instances.set(id, instance);
-    this.deadlines.set(id, record.endAt);
-    void instance.ended.then((reason) =>
-      this.background(id, async (current) => {
-        if (this.instances.get(id) === instance) await this.interrupt(current, reason);
-      }),
-    );
-  }
-
-  /** A run ended by itself. The sandbox falls back to its last capture, paused, or is lost. */
-  async interrupt(record: SandboxRecord, reason: string): Promise<void> {
-    if (record.captured) this.parts.records.update(record, { run: null, interruption: reason });
-    else this.parts.records.delete(record);
-    if (!record.captured) this.losses.set(record.id, reason);
-    if (this.losses.size > REMEMBERED_LOSSES) this.losses.delete(this.losses.keys().next().value as string);
-    this.note(record.id, `${record.captured ? "paused at its last capture" : "lost"}: ${reason}`, "warn");
-    await this.release(record.id, `The sandbox stopped: ${reason}`);
+  track({ id, endAt }: SandboxRecord, instance: Instance): void {
+    this.roster.track(id, instance);
+    this.deadlines.set(id, endAt);
+    instance.agent.closed.addEventListener("abort", () => this.deadlines.clear(id));
   }
 
   /** Stops acting on sandboxes, and waits for what is under way. They keep running. */
   async detach(): Promise<void> {
     this.deadlines.close();
-    await this.locks.idle();
+    await this.roster.idle();
   }
 
   private async start(snapshot: Snapshot, heritage: Heritage, signal?: AbortSignal): Promise<SandboxRecord> {
     const born = { ...heritage, id: randomId(), snapshotId: snapshot.id, captured: false, interruption: null };
     const tokens = { accessToken: randomToken(), trafficToken: randomToken() };
-    const record = await this.locks.run(born.id, () =>
-      this.run(snapshot, born, (instance) => {
+    const record = await this.roster.turn(born.id, () =>
+      this.run(snapshot, born, ({ run }) => {
         signal?.throwIfAborted();
-        const times = { startedAt: Date.now(), endAt: Date.now() + born.settings.timeoutSeconds * 1000 };
-        const started = { ...born, ...tokens, ...times, run: instance.run };
+        const started = { ...born, ...tokens, ...lifetime(born.settings.timeoutSeconds), run };
         this.parts.records.insert(started);
         return started;
       }),
     );
-    this.note(record.id, `started from ${record.alias ?? record.templateId}`);
+    this.parts.events.announce(record.id, `started from ${record.alias ?? record.templateId}`);
     return record;
   }
 
-  /** Restores a guest, and keeps it only if `commit` succeeds. */
+  private async resume(record: SandboxRecord, seconds: number): Promise<SandboxRecord> {
+    using snapshot = this.parts.snapshots.hold(record.snapshotId);
+    const resumed = await this.run(snapshot, record, ({ run }) =>
+      this.parts.records.update(record, { ...lifetime(seconds), settings: record.settings, run, interruption: null }),
+    );
+    this.parts.events.announce(record.id, "resumed");
+    return resumed;
+  }
+
+  /** Starts a guest, and keeps it only if `commit` succeeds. */
   private async run(
     snapshot: Snapshot,
     owner: Pick<SandboxRecord, "id" | "templateId" | "settings">,
     commit: (instance: Instance) => SandboxRecord,
   ): Promise<SandboxRecord> {
     await using cleanup = new AsyncDisposableStack();
-    const instance = cleanup.use(await this.parts.launcher.restore(snapshot, identityOf(owner, snapshot.manifest)));
+    const instance = cleanup.use(await this.parts.launcher.start(snapshot, identityOf(owner, snapshot.manifest)));
     const record = commit(instance);
     cleanup.move();
     this.track(record, instance);
@@ -189,47 +192,39 @@ export class Sandboxes {
 
   private async capture(
     record: SandboxRecord,
-    { final, also }: { final: boolean; also?: (snapshot: Snapshot) => void },
-  ): Promise<HeldSnapshot & { source: SandboxRecord }> {
-    const snapshot = await this.parts.capturer.capture(this.instanceOf(record), {
-      final,
-      record: (taken) => {
-        const stopped = final ? { run: null, endAt: Date.now() } : {};
-        this.parts.records.update(record, { snapshotId: taken.id, captured: true, ...stopped });
-        also?.(taken);
-      },
-    });
-    return { ...snapshot, source: record };
+    { final, memory = true, also }: Keeping & { final: boolean; also?: (snapshot: Snapshot) => void },
+  ): Promise<HeldSnapshot> {
+    const { capturer, records } = this.parts;
+    const instance = this.roster.instanceOf(record);
+    const store = (taken: Snapshot): void => {
+      const stopped = final ? { run: null, endAt: Date.now() } : {};
+      // A guest that runs on builds its next capture on the last one that had memory.
+      if (final || memory) records.update(record, { snapshotId: taken.id, captured: true, ...stopped });
+      also?.(taken);
+    };
+    return capturer[memory ? "capture" : "captureDisk"](instance, { final, record: store });
   }
 
-  private async suspend(record: SandboxRecord): Promise<void> {
+  private async suspend(record: SandboxRecord, { memory }: Keeping): Promise<void> {
+    this.pausing.add(record.id);
     try {
-      using _ = await this.capture(record, { final: true });
-      this.note(record.id, "paused");
+      using _ = await this.capture(record, { final: true, memory });
+      this.parts.events.announce(record.id, "paused");
     } finally {
+      this.pausing.delete(record.id);
       // Even if the last fsync failed: what the database says is what holds.
-      if (!this.get(record.id).run) await this.release(record.id, "The sandbox was paused");
+      if (!this.get(record.id).run) await this.roster.release(record.id, "The sandbox was paused");
     }
   }
 
-  private async remove(record: SandboxRecord, how: string): Promise<void> {
+  private async remove(record: SandboxRecord, how: "deleted" | "deleted at its timeout"): Promise<void> {
     this.parts.records.delete(record);
-    this.note(record.id, how);
-    await Promise.all([
-      this.release(record.id, `The sandbox ${how === "deleted" ? "was deleted" : how}`),
-      this.parts.db.sync(),
-    ]);
-  }
-
-  private async release(id: string, why: string): Promise<void> {
-    const instance = this.instances.get(id);
-    this.instances.delete(id);
-    this.deadlines.clear(id);
-    await instance?.stop(why);
+    this.parts.events.announce(record.id, how);
+    await Promise.all([this.roster.release(record.id, `The sandbox was ${how}`), this.parts.db.sync()]);
   }
 
   private reschedule(record: SandboxRecord, seconds: number, mode: "set" | "extend"): SandboxRecord {
-    const endAt = Date.now() + seconds * 1000;
+    const { endAt } = lifetime(seconds);
     if (mode === "extend" && endAt <= record.endAt) return record;
     const settings = mode === "set" ? { ...record.settings, timeoutSeconds: seconds } : record.settings;
     const changed = this.parts.records.update(record, { endAt, settings });
@@ -238,39 +233,18 @@ export class Sandboxes {
   }
 
   private expire(id: string): Promise<void> {
-    return this.background(id, async (record) => {
+    return this.roster.background(id, async (record) => {
       if (!record.run) return;
       const due = record.endAt <= Date.now();
       this.deadlines.set(id, due ? Date.now() + EXPIRY_RETRY_MS : record.endAt);
-      if (due) await (record.settings.onTimeout === "pause" ? this.suspend(record) : this.remove(record, "expired"));
+      if (!due) return;
+      if (record.settings.onTimeout === "pause") await this.suspend(record, { memory: record.settings.pauseMemory });
+      else await this.remove(record, "deleted at its timeout");
     });
   }
+}
 
-  private instanceOf(record: SandboxRecord): Instance {
-    const instance = this.instances.get(record.id);
-    if (instance) return instance;
-    throw new AenvError("conflict", `it is paused. Run \`aenv resume ${record.id}\`, or connect to it`);
-  }
-
-  private change<T>(id: string, verb: string, work: (record: SandboxRecord) => Promise<T>): Promise<T> {
-    return this.locks.run(id, () =>
-      work(this.get(id)).catch((error: unknown) => {
-        throw explain(`Cannot ${verb} the sandbox ${id}`, error);
-      }),
-    );
-  }
-
-  /** A change that nobody waits for. */
-  private background(id: string, work: (record: SandboxRecord) => Promise<void>): Promise<void> {
-    return this.locks
-      .run(id, async () => {
-        const record = this.parts.records.find(id);
-        if (record) await work(record);
-      })
-      .catch((error: unknown) => this.note(id, `could not be stopped: ${messageOf(error)}`, "error"));
-  }
-
-  private note(id: string, event: string, level: "info" | "warn" | "error" = "info"): void {
-    this.parts.log[level]({ sandbox: id }, `Sandbox ${event}`);
-  }
+function lifetime(seconds: number): Pick<SandboxRecord, "startedAt" | "endAt"> {
+  const now = Date.now();
+  return { startedAt: now, endAt: now + seconds * 1000 };
 }

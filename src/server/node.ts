@@ -1,4 +1,5 @@
 /** The composition root: makes every part of a server, and wires them together. */
+
 import { getServers } from "node:dns";
 import { join } from "node:path";
 import type { Shim } from "../../native-ffi/shim/shim.ts";
@@ -14,10 +15,13 @@ import { HostNetwork } from "../network/host.ts";
 import { Network } from "../network/network.ts";
 import { NetworkTools } from "../network/tools.ts";
 import { Capturer } from "../sandbox/capture.ts";
+import { Events } from "../sandbox/events.ts";
 import { Launcher } from "../sandbox/launcher.ts";
 import { SandboxRecords } from "../sandbox/records.ts";
 import { recover } from "../sandbox/recovery.ts";
+import { Roster } from "../sandbox/roster.ts";
 import { Sandboxes } from "../sandbox/sandboxes.ts";
+import { Usage } from "../sandbox/usage.ts";
 import { type Building, wireBuilding } from "../template/wire.ts";
 import { chooseVmm } from "./choose-vmm.ts";
 import type { Home } from "./home.ts";
@@ -31,6 +35,9 @@ export interface Node extends Building, AsyncDisposable {
   db: Database;
   records: SandboxRecords;
   sandboxes: Sandboxes;
+  roster: Roster;
+  events: Events;
+  usage: Usage;
   templates: Templates;
   snapshots: Snapshots;
   /** Resolves if the storage daemon goes away. */
@@ -68,9 +75,12 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   const network = owned.use(new Network(tools, host, resolvers, new Set(await host.slots()), log));
 
   const vmm = await chooseVmm(config, { shim, home, network, bootFiles, log });
-  const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, runs: home.runs });
+  const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, layers, runs: home.runs });
   const capturer = new Capturer(db, layers, snapshots, vmm.identity);
-  const sandboxes = new Sandboxes({ db, records, templates, snapshots, launcher, capturer, log });
+  const events = owned.use(new Events(db, log));
+  const roster = new Roster(records, events);
+  const usage = owned.use(new Usage(() => roster.running.values()));
+  const sandboxes = new Sandboxes({ db, records, roster, events, templates, snapshots, launcher, capturer });
   const building = wireBuilding({
     storage,
     layers,
@@ -89,9 +99,9 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     await layers.idle();
   });
 
-  await recover({ shim, runs: home.runs, records, sandboxes, launcher, storage, network, snapshots, layers });
+  await recover({ shim, runs: home.runs, records, roster, sandboxes, launcher, storage, network, snapshots, layers });
   network.refill();
   const parts = owned.move();
-  const services = { config, log, db, records, sandboxes, templates, snapshots, ...building };
+  const services = { config, log, db, records, roster, events, usage, sandboxes, templates, snapshots, ...building };
   return { ...services, broken: daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };
 }

@@ -3,21 +3,23 @@ import { createApi } from "../api/api.ts";
 import { errorResponse } from "../api/errors.ts";
 import { assetPath } from "../base/assets.ts";
 import { AenvError, codeOf, explain, messageOf } from "../base/errors.ts";
+import { secretsMatch } from "../base/ids.ts";
 import { createLogger } from "../base/log.ts";
 import { VERSION } from "../base/version.ts";
 import { Gateway } from "../proxy/gateway.ts";
+import { type GuestSocket, websocketRelay } from "../proxy/websocket.ts";
 import { Home } from "./home.ts";
 import { startNode } from "./node.ts";
 import type { Address, Config } from "./settings.ts";
 
-type Handler = (request: Request) => Response | Promise<Response>;
+type Handler = (request: Request, server: Bun.Server<GuestSocket>) => Response | Promise<Response | undefined>;
 
 function unavailable(state: string): Handler {
   return () =>
     Response.json({ code: 503, message: `The server is ${state}` }, { status: 503, headers: { "retry-after": "1" } });
 }
 
-function listen({ address, port }: Address, fetch: Handler): Bun.Server<undefined> {
+function listen({ address, port }: Address, fetch: Handler): Bun.Server<GuestSocket> {
   try {
     // Commands may be silent for hours, and files may have any size.
     const limits = { idleTimeout: 0, maxRequestBodySize: Number.MAX_SAFE_INTEGER };
@@ -28,6 +30,7 @@ function listen({ address, port }: Address, fetch: Handler): Bun.Server<undefine
       development: false,
       ...limits,
       fetch,
+      websocket: websocketRelay,
       error: errorResponse,
     });
   } catch (error) {
@@ -57,13 +60,13 @@ export async function serve(config: Config): Promise<void> {
 
   using home = new Home(shim, config.homePath);
   let handle = unavailable("starting");
-  const server = listen(config.apiAddr, (request) => handle(request));
+  const server = listen(config.apiAddr, (request, self) => handle(request, self));
   const apiKey = config.apiKey ?? (await home.apiKey());
   await using node = await startNode(shim, home, config, log);
   if (await Promise.race([node.base.ensure().then(() => true), stop])) {
-    const gateway = new Gateway(node.sandboxes);
+    const gateway = new Gateway(node.sandboxes, node.roster, node.records, (text) => secretsMatch(text, apiKey));
     const api = createApi(node, apiKey);
-    handle = (request) => gateway.handle(request)?.catch(errorResponse) ?? api(request);
+    handle = (request, self) => gateway.handle(request, self) ?? api(request);
     log.info(`aenv ${VERSION} is listening on ${server.url.origin}, with its data in ${home.path}`);
   }
 
@@ -71,5 +74,5 @@ export async function serve(config: Config): Promise<void> {
   handle = unavailable("stopping");
   if (broken)
     throw new AenvError("internal", `The storage daemon has ended. See ${home.path}/storage.log, and start again`);
-  log.info(`Stopping. ${node.sandboxes.runningCount} sandboxes keep running`);
+  log.info(`Stopping. ${node.roster.running.size} sandboxes keep running`);
 }

@@ -75,6 +75,11 @@ export const SETTINGS = {
     description: "The API key. Without one, a key is generated into secrets/api-key in the home",
     parse: apiKey,
   },
+  domain: {
+    env: "AENV_DOMAIN",
+    description: "Sandboxes' ports are <port>-<id>.<this>. Without one, localhost and the server's port",
+    parse: hostName,
+  },
   vmm: {
     env: "AENV_VMM",
     description: "auto, firecracker or qemu",

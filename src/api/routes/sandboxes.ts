@@ -1,10 +1,11 @@
 import { Type } from "@sinclair/typebox";
 import { type AnyElysia, Elysia } from "elysia";
-import { AenvError } from "../../base/errors.ts";
-import type { SandboxSettings } from "../../sandbox/record.ts";
+import type { Sandboxes } from "../../sandbox/sandboxes.ts";
 import type { Node } from "../../server/node.ts";
 import { errorBody } from "../errors.ts";
+import { Idempotency } from "../idempotency.ts";
 import { filterOf } from "../sandbox-query.ts";
+import { refuseNetworkRules, refuseResize, refuseUnsupported, settingsOf } from "../sandbox-settings.ts";
 import * as schema from "../schemas/sandboxes.ts";
 import { refuseFields } from "../unsupported.ts";
 import { noContent, paged, Views } from "../views.ts";
@@ -13,24 +14,18 @@ import { noContent, paged, Views } from "../views.ts";
 const V1_TIMEOUT = 15;
 const V2_TIMEOUT = 300;
 
-function settingsOf(body: schema.NewSandbox, defaultTimeout: number): SandboxSettings {
-  for (const [name, value] of Object.entries(body.envVars ?? {})) {
-    if (/^$|[=\0]/.test(name) || value.includes("\0")) {
-      throw new AenvError("invalid", `envVars: ${JSON.stringify(name.slice(0, 80))} cannot be an environment variable`);
-    }
-  }
-  return {
-    metadata: body.metadata ?? {},
-    envVars: body.envVars ?? {},
-    secure: body.secure ?? true,
-    onTimeout: body.autoPause ? "pause" : "kill",
-    timeoutSeconds: body.timeout ?? defaultTimeout,
-  };
-}
-
 export function sandboxRoutes(node: Node): AnyElysia {
-  const { sandboxes, records, templates } = node;
+  const { sandboxes, records, templates, snapshots } = node;
   const views = new Views(node);
+  const idempotency = new Idempotency();
+  const connect = (
+    id: string,
+    body: schema.ConnectRequest,
+    defaultTimeout: number,
+  ): ReturnType<Sandboxes["connect"]> => {
+    refuseResize(body, () => snapshots.manifest(sandboxes.get(id).snapshotId));
+    return sandboxes.connect(id, body.timeout ?? defaultTimeout, body);
+  };
   const app = new Elysia({ tags: ["sandboxes"] });
 
   for (const [prefix, defaultTimeout] of [
@@ -40,20 +35,24 @@ export function sandboxRoutes(node: Node): AnyElysia {
     app.post(
       `${prefix}/sandboxes`,
       async ({ body, request, status }) => {
-        const record = await sandboxes.create(body.templateID, settingsOf(body, defaultTimeout), request.signal);
+        refuseResize(body, () => snapshots.manifest(templates.resolve(body.templateID).tag.snapshotId));
+        const settings = settingsOf(body, defaultTimeout);
+        const record = await idempotency.once(request, body, (signal) =>
+          sandboxes.create(body.templateID, settings, signal),
+        );
         return status(201, views.sandbox(record));
       },
       {
         body: schema.NewSandbox,
         response: { 201: schema.Sandbox },
-        transform: ({ body }) => refuseFields(body, ["mcp", "iam", "network", "volumeMounts", "autoResume"]),
+        transform: ({ body }) => refuseUnsupported(body),
         detail: { summary: "Start a sandbox from a template or snapshot" },
       },
     );
     app.post(
       `${prefix}/sandboxes/:id/connect`,
       async ({ params, body, status }) => {
-        const { record, resumed } = await sandboxes.connect(params.id, body.timeout ?? V2_TIMEOUT);
+        const { record, resumed } = await connect(params.id, body, V2_TIMEOUT);
         return status(resumed ? 201 : 200, views.sandbox(record));
       },
       {
@@ -71,6 +70,16 @@ export function sandboxRoutes(node: Node): AnyElysia {
         paged(records.list(filterOf(query, templates), query), set).map((record) => views.listed(record)),
       { query: schema.SandboxQuery, response: Type.Array(schema.ListedSandbox), detail: { summary: "List sandboxes" } },
     )
+    .get(
+      "/sandboxes",
+      ({ query }) =>
+        records.all({ ...filterOf(query, templates), state: "running" }).map((record) => views.listed(record)),
+      {
+        query: Type.Pick(schema.SandboxQuery, ["metadata"]),
+        response: Type.Array(schema.ListedSandbox),
+        detail: { summary: "List every running sandbox" },
+      },
+    )
     .get("/sandboxes/:id", ({ params }) => views.detail(sandboxes.get(params.id)), {
       response: schema.SandboxDetail,
       detail: { summary: "Describe a sandbox" },
@@ -78,9 +87,22 @@ export function sandboxRoutes(node: Node): AnyElysia {
     .delete("/sandboxes/:id", ({ params }) => sandboxes.delete(params.id).then(noContent), {
       detail: { summary: "Delete a sandbox" },
     })
-    .post("/sandboxes/:id/pause", ({ params }) => sandboxes.pause(params.id).then(noContent), {
+    .post("/sandboxes/:id/pause", ({ params, body }) => sandboxes.pause(params.id, body).then(noContent), {
+      body: schema.PauseRequest,
       detail: { summary: "Pause a sandbox" },
     })
+    .post(
+      "/sandboxes/:id/resume",
+      async ({ params, body, status }) => {
+        const { record } = await connect(params.id, body, V1_TIMEOUT);
+        return status(201, views.sandbox(record));
+      },
+      {
+        body: schema.ResumeRequest,
+        response: { 201: schema.Sandbox },
+        detail: { summary: "As connect, for older clients" },
+      },
+    )
     .post(
       "/sandboxes/:id/timeout",
       ({ params, body }) => sandboxes.setTimeout(params.id, body.timeout, "set").then(noContent),
@@ -94,11 +116,35 @@ export function sandboxRoutes(node: Node): AnyElysia {
       ({ params, body }) => sandboxes.setTimeout(params.id, body.duration ?? V1_TIMEOUT, "extend").then(noContent),
       { body: schema.RefreshRequest, detail: { summary: "Extend a sandbox's life" } },
     )
+    .put(
+      "/sandboxes/:id/network",
+      ({ params, body }) => {
+        sandboxes.get(params.id);
+        refuseNetworkRules(body);
+        return noContent();
+      },
+      { body: Type.Unknown(), detail: { summary: "Replace the egress rules. Only an empty set is supported" } },
+    )
+    .put(
+      "/sandboxes/:id/paused-retention",
+      ({ params, body }) => {
+        sandboxes.get(params.id);
+        refuseFields(body, ["pausedRetentionSeconds"]);
+        return noContent();
+      },
+      {
+        body: Type.Unknown(),
+        detail: { summary: "Only null is supported: a paused sandbox is kept until it is deleted" },
+      },
+    )
     .post(
       "/sandboxes/:id/fork",
       async ({ params, body, request, status }) => {
-        const options = { count: body.count ?? 1, timeoutSeconds: body.timeout, signal: request.signal };
-        const results = (await sandboxes.fork(params.id, options)).map((child) =>
+        const options = { count: body.count ?? 1, timeoutSeconds: body.timeout };
+        const children = await idempotency.once(request, body, (signal) =>
+          sandboxes.fork(params.id, { ...options, signal }),
+        );
+        const results = children.map((child) =>
           child.status === "fulfilled" ? { sandbox: views.sandbox(child.value) } : { error: errorBody(child.reason) },
         );
         return status(201, results);

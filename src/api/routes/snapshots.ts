@@ -10,7 +10,7 @@ export function snapshotRoutes(node: Node): AnyElysia {
   return new Elysia({ tags: ["snapshots"] })
     .post(
       "/sandboxes/:id/snapshots",
-      async ({ params, body, status }) => status(201, views.snapshot(await sandboxes.snapshot(params.id, body.name))),
+      async ({ params, body, status }) => status(201, views.snapshot(await sandboxes.snapshot(params.id, body))),
       { body: NewSnapshot, response: { 201: Snapshot }, detail: { summary: "Snapshot a sandbox, which runs on" } },
     )
     .get(

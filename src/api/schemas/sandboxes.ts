@@ -25,12 +25,33 @@ export const ListedSandbox = Type.Object({
   endAt: Timestamp,
   state: Type.Union([Type.Literal("running"), Type.Literal("paused")]),
   metadata: StringMap,
+  pausedRetentionSeconds: Type.Null({ description: "A paused sandbox is kept until it is deleted" }),
+  expiresAt: Type.Null(),
 });
 export type ListedSandbox = Static<typeof ListedSandbox>;
+
+const Network = Type.Object({
+  allowPublicTraffic: Type.Optional(Type.Boolean({ description: "If false, its ports need the traffic token" })),
+  maskRequestHost: Type.Optional(
+    Type.String({ pattern: "^[\\w.:{$}\\[\\]-]{1,255}$", description: "The Host that its ports see" }),
+  ),
+  exposeLocalhostPorts: Type.Optional(Type.Literal(true, { description: "Loopback ports are always reachable" })),
+  httpsPorts: Type.Optional(Type.Array(Type.Integer({ minimum: 1, maximum: 65535 }), { maxItems: 256 })),
+});
+
+const Fixed = Type.Optional(Type.Integer({ description: "Must be what the template or sandbox has already" }));
+const SameSize = { cpuCount: Fixed, memoryMB: Fixed };
+
+export const Memory = Type.Optional(
+  Type.Boolean({ description: "If false, only files are kept, and the guest boots again" }),
+);
 
 export const SandboxDetail = Type.Object({
   ...ListedSandbox.properties,
   ...Access,
+  allowInternetAccess: Type.Boolean(),
+  network: Type.Optional(Network),
+  interruption: Type.Optional(Type.String({ description: "Why it is paused at its last capture, if nobody asked" })),
   lifecycle: Type.Object({
     onTimeout: Type.Union([Type.Literal("kill"), Type.Literal("pause")]),
     autoResume: Type.Boolean(),
@@ -42,6 +63,10 @@ export const NewSandbox = Type.Object({
   templateID: Type.String({ minLength: 1, description: "A template's or snapshot's ID, name or name:tag" }),
   timeout: Type.Optional(Seconds),
   autoPause: Type.Optional(Type.Boolean({ description: "Pause when the timeout ends, instead of deleting" })),
+  ...SameSize,
+  autoPauseMemory: Memory,
+  autoResume: Type.Optional(Type.Object({ enabled: Type.Boolean({ description: "Traffic resumes it" }) })),
+  network: Type.Optional(Network),
   secure: Type.Optional(Type.Boolean({ description: "Commands and files need the access token. True unless set" })),
   metadata: Type.Optional(StringMap),
   envVars: Type.Optional(StringMap),
@@ -58,8 +83,16 @@ export const SandboxQuery = Type.Object({
 });
 export type SandboxQuery = Static<typeof SandboxQuery>;
 
-export const ConnectRequest = Type.Object({ timeout: Type.Optional(Seconds) });
+export const ConnectRequest = Type.Object({ timeout: Type.Optional(Seconds), memory: Memory, ...SameSize });
 export type ConnectRequest = Static<typeof ConnectRequest>;
+
+export const ResumeRequest = Type.Object({ ...ConnectRequest.properties, autoPause: Type.Optional(Type.Boolean()) });
+
+export const PauseRequest = Type.Object({
+  memory: Memory,
+  requireHealthyGuest: Type.Optional(Type.Boolean({ description: "Fail if the guest does not answer" })),
+});
+export type PauseRequest = Static<typeof PauseRequest>;
 
 export const TimeoutRequest = Type.Object({ timeout: Seconds });
 export type TimeoutRequest = Static<typeof TimeoutRequest>;

@@ -1,5 +1,6 @@
 import { type Static, Type } from "@sinclair/typebox";
 import { PageQuery, Size, Timestamp } from "./common.ts";
+import { Memory } from "./sandboxes.ts";
 
 export const Snapshot = Type.Object({
   snapshotID: Type.String({ description: "What to pass as templateID to start from this snapshot" }),
@@ -11,7 +12,7 @@ export const Snapshot = Type.Object({
 });
 export type Snapshot = Static<typeof Snapshot>;
 
-export const NewSnapshot = Type.Object({ name: Type.Optional(Type.String()) });
+export const NewSnapshot = Type.Object({ name: Type.Optional(Type.String()), memory: Memory });
 export type NewSnapshot = Static<typeof NewSnapshot>;
 
 export const SnapshotQuery = Type.Object({

@@ -5,6 +5,15 @@ CREATE TABLE `derivations` (
 );
 --> statement-breakpoint
 CREATE INDEX `derivations_by_layer` ON `derivations` (`top_layer_id`);--> statement-breakpoint
+CREATE TABLE `events` (
+	`id` integer PRIMARY KEY NOT NULL,
+	`sandbox_id` text NOT NULL,
+	`time` integer NOT NULL,
+	`level` text NOT NULL,
+	`message` text NOT NULL
+);
+--> statement-breakpoint
+CREATE INDEX `events_by_sandbox` ON `events` (`sandbox_id`);--> statement-breakpoint
 CREATE TABLE `sandboxes` (
 	`id` text PRIMARY KEY NOT NULL,
 	`template_id` text NOT NULL,

@@ -1,0 +1,3 @@
+declare module "ws-client" {
+  export { default } from "ws";
+}

@@ -1,0 +1,85 @@
+import { and, asc, desc, eq, gte, lt, lte, notExists, sql } from "drizzle-orm";
+import { messageOf } from "../base/errors.ts";
+import type { Logger } from "../base/log.ts";
+import type { Database } from "../db/database.ts";
+import { events, sandboxes } from "../db/schema.ts";
+
+export type SandboxEvent = typeof events.$inferSelect;
+export type EventLevel = SandboxEvent["level"];
+
+export const MAX_EVENTS = 1000;
+const MAX_MESSAGE = 500;
+/** How long the log of a sandbox that is gone can still be read. */
+const KEEP_MS = 3_600_000;
+const TRIM_EVERY = 64;
+
+/** Each sandbox's log: what happened to it, and the commands that it ran. */
+export class Events implements Disposable {
+  private readonly insert: { get(values: Omit<SandboxEvent, "id">): { id: number } | undefined };
+  private readonly pruning: Timer = setInterval(() => this.quietly(() => this.prune()), KEEP_MS / 4);
+
+  constructor(
+    private readonly db: Database,
+    private readonly log: Logger,
+  ) {
+    const [sandboxId, time, level, message] = ["sandboxId", "time", "level", "message"].map(sql.placeholder);
+    const row = { sandboxId, time, level, message } as unknown as typeof events.$inferInsert;
+    this.insert = db.orm.insert(events).values(row).returning({ id: events.id }).prepare();
+  }
+
+  /** For the server's log too. */
+  announce(sandboxId: string, event: string, level: EventLevel = "info"): void {
+    this.log[level]({ sandbox: sandboxId }, `Sandbox ${event}`);
+    this.add(sandboxId, `Sandbox ${event}`, level);
+  }
+
+  /** For the sandbox's log alone: a command may hold a secret. */
+  add(sandboxId: string, message: string, level: EventLevel = "info"): void {
+    this.quietly(() => {
+      const added = this.insert.get({ sandboxId, time: Date.now(), level, message: message.slice(0, MAX_MESSAGE) });
+      if (added && added.id % TRIM_EVERY === 0) this.trim(sandboxId);
+    });
+  }
+
+  /** Oldest first from a time, or `backward` from it. */
+  read(sandboxId: string, options: { from?: number; backward?: boolean }): SandboxEvent[] {
+    const { from, backward } = options;
+    const wanted = and(eq(events.sandboxId, sandboxId), from ? (backward ? lte : gte)(events.time, from) : undefined);
+    return this.db.orm
+      .select()
+      .from(events)
+      .where(wanted)
+      .orderBy((backward ? desc : asc)(events.id))
+      .all();
+  }
+
+  [Symbol.dispose](): void {
+    clearInterval(this.pruning);
+  }
+
+  private trim(sandboxId: string): void {
+    const own = eq(events.sandboxId, sandboxId);
+    const newestDropped = this.db.orm.select({ id: events.id }).from(events).where(own).orderBy(desc(events.id));
+    this.db.orm
+      .delete(events)
+      .where(and(own, lte(events.id, newestDropped.limit(1).offset(MAX_EVENTS))))
+      .run();
+  }
+
+  private prune(): void {
+    const owner = this.db.orm.select().from(sandboxes).where(eq(sandboxes.id, events.sandboxId));
+    this.db.orm
+      .delete(events)
+      .where(and(lt(events.time, Date.now() - KEEP_MS), notExists(owner)))
+      .run();
+  }
+
+  /** A log that cannot be written, on a full disk say, fails nothing else. */
+  private quietly(write: () => void): void {
+    try {
+      write();
+    } catch (error) {
+      this.log.debug(`Cannot write a sandbox's log: ${messageOf(error)}`);
+    }
+  }
+}

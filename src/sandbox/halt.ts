@@ -1,0 +1,46 @@
+import { withDeadline } from "../base/async.ts";
+import type { Instance } from "./instance.ts";
+
+/** A guest that does not freeze in this time is captured as it is. */
+const FREEZE_MS = 5000;
+const SYNC_MS = 300_000;
+
+/** Stops a guest's workloads and then its vCPUs, until `resume` or disposal. */
+export class Halt implements AsyncDisposable {
+  private frozen: Disposable | undefined;
+  private over = false;
+  private greeted: Promise<void> | undefined;
+
+  constructor(private readonly instance: Instance) {}
+
+  /**
+   * Frozen workloads stay frozen in a clone until it has its own clock and randomness.
+   * With `sync` the disk is then complete without the memory, which needs the guest's help.
+   */
+  async begin(sync: boolean): Promise<void> {
+    const { agent, vm } = this.instance;
+    const freezing = agent.freeze({ sync, timeoutMs: sync ? SYNC_MS : FREEZE_MS });
+    this.frozen = await (sync ? freezing : freezing.catch(() => undefined));
+    await vm.pause();
+  }
+
+  async resume(): Promise<void> {
+    if (this.over) return;
+    this.over = true;
+    const { agent, vm, identity } = this.instance;
+    using _frozen = this.frozen;
+    await vm.resume();
+    // The guest's clock stood still meanwhile. This also thaws one that froze too late to say so.
+    this.greeted = agent.adopt(identity, false).catch(() => undefined);
+  }
+
+  forever(): void {
+    this.over = true;
+  }
+
+  /** Waits for the greeting, which would otherwise undo the freeze of a capture that follows at once. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.resume();
+    if (this.greeted) await withDeadline(this.greeted, FREEZE_MS, "Setting the clock").catch(() => undefined);
+  }
+}
