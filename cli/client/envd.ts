@@ -26,10 +26,10 @@ export class Envd {
     this.filesystem = createClient(Filesystem, transport);
   }
 
-  /** Fails unless the sandbox is running. */
+  /** Fails unless the sandbox is running, or traffic resumes it. */
   static async open(api: Api, id: string, user?: string): Promise<Envd> {
     const sandbox = await api.get<SandboxDetail>(route`/sandboxes/${id}`);
-    if (sandbox.state === "paused") throw paused(sandbox.sandboxID);
+    if (sandbox.state === "paused" && !sandbox.lifecycle?.autoResume) throw paused(sandbox.sandboxID);
     return new Envd(api, sandbox, user);
   }
 

@@ -13,7 +13,7 @@ interface LogPage {
 /** A sandbox's log, oldest first, each line once. To `follow` is to go on until the sandbox is deleted. */
 export async function* readLogs(api: Api, id: string, follow: boolean): AsyncGenerator<LogLine> {
   // Lines can share a millisecond, so each page starts at the last one seen and skips the lines known from it.
-  let [start, known] = [0, 0];
+  let [start, known, last] = [0, 0, !follow];
   for (let first = true; ; first = false) {
     const page = await api.get<LogPage>(route`/sandboxes/${id}/logs`, { start }).catch((error) => {
       if (first || kindOf(error) !== "not_found") throw error;
@@ -26,8 +26,20 @@ export async function* readLogs(api: Api, id: string, follow: boolean): AsyncGen
       yield { ...fieldsOf(line), timestamp };
     }
     if (fresh.length > 0) continue;
-    if (!follow) return;
+    if (last) return;
     await Bun.sleep(POLL_MS);
+    // A log outlives its sandbox, so it does not tell when to stop.
+    last = !(await exists(api, id));
+  }
+}
+
+async function exists(api: Api, id: string): Promise<boolean> {
+  try {
+    await api.get(route`/sandboxes/${id}`);
+    return true;
+  } catch (error) {
+    if (kindOf(error) !== "not_found") throw error;
+    return false;
   }
 }
 

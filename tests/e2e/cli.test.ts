@@ -192,6 +192,30 @@ test("forks and snapshots carry the sandbox's files", async () => {
   expect([JSON.parse(await ok("ls")).length, await ok("snap", "ls")]).toEqual([1, "[]"]);
 });
 
+test("logs tells a sandbox's life, and follows it until it is deleted", async () => {
+  const own = await ok("start", "-d", "--auto-resume");
+  const following = server.cli(["logs", own, "--follow", "-o", "table"]);
+  await ok("pause", own);
+  await ok("exec", own, "true");
+  const lines = (await ok("logs", own)).split("\n").map((line) => JSON.parse(line));
+  expect(lines.map(({ message }) => message).join()).toMatch(/started.*paused.*resumed/);
+  await ok("rm", own);
+  expect(await following).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/^\S+ info +Sandbox started.*resumed/s),
+  });
+  expect(await server.cli(["logs", "absent"])).toMatchObject({ code: 1, stdout: "" });
+});
+
+test("a pause without memory keeps the disk alone", async () => {
+  const own = await ok("start", "-d");
+  await ok("exec", own, "sh", "-c", "echo disk >~/mark; echo memory >/dev/shm/mark");
+  await ok("pause", own, "--no-memory");
+  await ok("resume", own);
+  expect(await ok("exec", own, "sh", "-c", "cat ~/mark /dev/shm/mark; true")).toBe("disk");
+  await ok("rm", own);
+}, 240_000);
+
 test("pull makes a template that waits for its port", async () => {
   await using registry = await startRegistry();
   const image = await pushImage(registry, "team/my.app:1", { layers: [tarOf([{ path: "hello", content: "hi" }])] });
