@@ -92,6 +92,7 @@ export const sandboxes = sqliteTable(
   },
   (table) => [
     index("sandboxes_by_age").on(table.startedAt, table.id),
+    index("sandboxes_by_token").on(table.accessToken),
     index("sandboxes_by_snapshot").on(table.snapshotId),
   ],
 );

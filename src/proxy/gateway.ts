@@ -59,7 +59,7 @@ export class Gateway {
   }
 
   private async serve(request: Request, route: Route, server: Server<GuestSocket>): Promise<Response | undefined> {
-    const id = route.sandboxId ?? this.signerOf(request);
+    const id = route.sandboxId ?? this.holderOf(request) ?? this.signerOf(request);
     const record = this.records.find(id);
     const mayWake =
       record && (route.port === ENVD_PORT ? authoriseEnvd(request, route, record) : authoriseTraffic(request, record));
@@ -76,6 +76,13 @@ export class Gateway {
     const upstream = { agent: guest.agent, route, ingress: record.settings.ingress ?? {}, isSecret };
     const upgrading = request.headers.get("upgrade")?.toLowerCase() === "websocket";
     return upgrading ? proxyWebSocket(request, upstream, server) : proxyHttp(request, upstream);
+  }
+
+  private holderOf({ headers }: Request): string | undefined {
+    const token = headers.get("x-access-token");
+    const id = token && this.records.idByToken(token);
+    if (token && !id) throw new AenvError("unreachable", GONE);
+    return id || undefined;
   }
 
   /** A signed URL names no sandbox, so this finds the one whose token gives its signature. */

@@ -2,7 +2,7 @@ import { ENVD_PORT } from "../api/constants.ts";
 import { AenvError } from "../base/errors.ts";
 
 export interface Route {
-  /** Undefined for a signed file URL, which names no sandbox. */
+  /** Undefined if only the request's access token or signature tells the sandbox. */
   sandboxId?: string;
   port: number;
   /** The raw path and query that the sandbox should see. */
@@ -24,17 +24,22 @@ function portOf(text: string): number {
   return port;
 }
 
-/** Which sandbox a request is for: by its headers, else its host name, else its signature. Undefined if for none. */
+/** Which sandbox a request is for: by its headers, else its host name, else its credentials. Undefined if for none. */
 export function routeOf({ url, headers }: Request): Route | undefined {
   const target = url.slice(url.indexOf("/", url.indexOf("//") + 2));
   const [, hostPort, hostId] = SANDBOX_HOST.exec(headers.get("host") ?? "") ?? [];
   const sandboxId = firstOf(headers, ID_HEADERS);
   if (sandboxId) {
     const port = portOf(firstOf(headers, PORT_HEADERS) ?? hostPort ?? `${ENVD_PORT}`);
+    // Python SDKs of late 2025 send these headers when they connect, too. envd has no such path.
+    if (port === ENVD_PORT && target.startsWith("/sandboxes/")) return undefined;
     return { sandboxId, port, target: hostId ? target : target.replace(PREFIX, "/") };
   }
   if (hostId && hostPort) return { sandboxId: hostId.toLowerCase(), port: portOf(hostPort), target };
-  if (/^(\/proxy)?\/files(\?|$)/.test(target)) return { port: ENVD_PORT, target: target.replace(PREFIX, "/") };
+  // SDKs of that age send no routing headers with some calls, only the sandbox's token.
+  const byToken = headers.has("x-access-token") && !headers.has("x-api-key");
+  if (byToken || /^(\/proxy)?\/files(\?|$)/.test(target))
+    return { port: ENVD_PORT, target: target.replace(PREFIX, "/") };
   if (PREFIX.test(target))
     throw new AenvError("invalid", "/proxy needs the headers E2b-Sandbox-Id and E2b-Sandbox-Port");
   return undefined;

@@ -1,9 +1,12 @@
-import { and, desc, eq, gte, isNotNull, isNull, or, type SQL, sql } from "drizzle-orm";
+import { and, between, desc, eq, gte, isNotNull, isNull, or, type SQL, sql } from "drizzle-orm";
+import { secretsMatch } from "../base/ids.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Database } from "../db/database.ts";
 import { type Page, type PageRequest, Pager } from "../db/page.ts";
 import { sandboxes } from "../db/schema.ts";
 import type { SandboxRecord } from "./record.ts";
+
+const TOKEN_PREFIX = 16;
 
 export interface SandboxFilter {
   state?: "running" | "paused";
@@ -49,6 +52,15 @@ export class SandboxRecords {
 
   running(): SandboxRecord[] {
     return this.db.orm.select().from(sandboxes).where(isNotNull(sandboxes.run)).all();
+  }
+
+  /** The index sees only the start of the token, so its timing gives away nothing of the rest. */
+  idByToken(token: string): string | undefined {
+    const { id, accessToken } = sandboxes;
+    const start = token.slice(0, TOKEN_PREFIX);
+    const alike = start.length === TOKEN_PREFIX ? between(accessToken, start, `${start}~`) : sql`0`;
+    const candidates = this.db.orm.select({ id, accessToken }).from(sandboxes).where(alike).all();
+    return candidates.find((candidate) => secretsMatch(token, candidate.accessToken))?.id;
   }
 
   /** Those that traffic can reach: the running ones, and those that it wakes. */

@@ -31,6 +31,7 @@ CREATE TABLE `sandboxes` (
 );
 --> statement-breakpoint
 CREATE INDEX `sandboxes_by_age` ON `sandboxes` (`started_at`,`id`);--> statement-breakpoint
+CREATE INDEX `sandboxes_by_token` ON `sandboxes` (`access_token`);--> statement-breakpoint
 CREATE INDEX `sandboxes_by_snapshot` ON `sandboxes` (`snapshot_id`);--> statement-breakpoint
 CREATE TABLE `snapshot_layers` (
 	`snapshot_id` text NOT NULL,
