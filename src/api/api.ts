@@ -47,8 +47,6 @@ export function createApi(node: Node, apiKey: string): (request: Request) => Res
   const app = new Elysia()
     .onRequest(({ request }) => authorise(request, apiKey))
     .onParse({ as: "global" }, ({ request }) => (UPLOADS.test(pathOf(request)) ? {} : readJson(request)))
-    // Never reached. It is how the OpenAPI document learns that bodies are JSON.
-    .onParse({ as: "global" }, "json" as never)
     .onError({ as: "global" }, ({ code, error, request }) => {
       const pathname = pathOf(request);
       if (code === "NOT_FOUND")
