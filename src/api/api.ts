@@ -4,7 +4,7 @@ import { AenvError, kindOf } from "../base/errors.ts";
 import { secretsMatch } from "../base/ids.ts";
 import { VERSION } from "../base/version.ts";
 import type { Node } from "../server/node.ts";
-import { readJson } from "./body.ts";
+import { withJsonBody } from "./body.ts";
 import { VERSION_HEADER } from "./constants.ts";
 import { errorResponse } from "./errors.ts";
 import { buildRoutes } from "./routes/builds.ts";
@@ -42,16 +42,14 @@ function invalid(error: Readonly<ValidationError>): AenvError {
   return new AenvError(error.type === "response" ? "internal" : "invalid", `${subject}: ${message}`);
 }
 
-/** The control plane. */
-export function createApi(node: Node, apiKey: string): (request: Request) => Response | Promise<Response> {
+/** The control plane. What fails before a route is found is thrown. */
+export function createApi(node: Node, apiKey: string): (request: Request) => Promise<Response> {
   const app = new Elysia()
-    .onRequest(({ request }) => authorise(request, apiKey))
-    .onParse({ as: "global" }, ({ request }) => (UPLOADS.test(pathOf(request)) ? {} : readJson(request)))
     .onError({ as: "global" }, ({ code, error, request }) => {
       const pathname = pathOf(request);
       if (code === "NOT_FOUND")
         return errorResponse(new AenvError("not_found", `There is no route ${request.method} ${pathname}`));
-      const cause = code === "VALIDATION" ? invalid(error) : code === "PARSE" ? error.cause : error;
+      const cause = code === "VALIDATION" ? invalid(error) : error;
       if (kindOf(cause) === "internal" && !request.signal.aborted)
         node.log.error(`${request.method} ${pathname}: ${cause}`);
       return errorResponse(cause);
@@ -64,5 +62,10 @@ export function createApi(node: Node, apiKey: string): (request: Request) => Res
     .use(snapshotRoutes(node))
     .use(templateRoutes(node))
     .use(buildRoutes(node));
-  return (request) => app.fetch(request);
+  return async (request) => {
+    authorise(request, apiKey);
+    return app.fetch(
+      /^(GET|HEAD)$/.test(request.method) || UPLOADS.test(pathOf(request)) ? request : await withJsonBody(request),
+    );
+  };
 }

@@ -12,8 +12,7 @@ function withoutNulls(value: unknown, depth: number): unknown {
   return Object.fromEntries(fields.map(([name, item]) => [name, withoutNulls(item, depth + 1)]));
 }
 
-/** Reads a control-plane body as JSON, whatever its content type says. No body is the same as `{}`. */
-export async function readJson(request: Request): Promise<unknown> {
+async function readJson(request: Request): Promise<unknown> {
   const chunks: Uint8Array[] = [];
   let size = 0;
   for await (const chunk of request.body ?? []) {
@@ -28,4 +27,12 @@ export async function readJson(request: Request): Promise<unknown> {
     throw new AenvError("invalid", `The body is not JSON: ${messageOf(error)}`);
   }
   return withoutNulls(value ?? {}, 0);
+}
+
+/** The same request with a body of bounded, plain JSON, whatever its content type said. No body is the same as `{}`. */
+export async function withJsonBody(request: Request): Promise<Request> {
+  const { url, method, signal } = request;
+  const headers = new Headers(request.headers);
+  headers.set("content-type", "application/json");
+  return new Request(url, { method, signal, headers, body: JSON.stringify(await readJson(request)) });
 }

@@ -66,7 +66,7 @@ export async function serve(config: Config): Promise<void> {
   if (await Promise.race([node.base.ensure().then(() => true), stop])) {
     const gateway = new Gateway(node.sandboxes, node.roster, node.records, (text) => secretsMatch(text, apiKey));
     const api = createApi(node, apiKey);
-    handle = (request, self) => gateway.handle(request, self) ?? api(request);
+    handle = (request, self) => gateway.handle(request, self) ?? api(request).catch(errorResponse);
     log.info(`aenv ${VERSION} is listening on ${server.url.origin}, with its data in ${home.path}`);
   }
 
