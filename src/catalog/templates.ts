@@ -1,4 +1,4 @@
-import { and, desc, eq, or, sql } from "drizzle-orm";
+import { and, desc, eq, inArray, or, sql } from "drizzle-orm";
 import { AenvError } from "../base/errors.ts";
 import { derivedId, randomId } from "../base/ids.ts";
 import type { Database } from "../db/database.ts";
@@ -118,10 +118,44 @@ export class Templates {
       .run();
   }
 
+  /** Gives more tags to the build that `reference` names. */
+  async retag(reference: string, names: string[]): Promise<Tag> {
+    const { template, tag } = this.resolve(reference);
+    this.assign(template.id, names, tag.snapshotId);
+    await this.db.sync();
+    return tag;
+  }
+
+  /** A template goes with its last tag. */
+  async untag(template: Template, names: string[]): Promise<void> {
+    if (this.tags(template.id).every(({ tag }) => names.includes(tag))) return this.delete(template);
+    this.releaseLater(template.id);
+    this.db.orm
+      .delete(tags)
+      .where(and(eq(tags.templateId, template.id), inArray(tags.tag, names)))
+      .run();
+    await this.db.sync();
+  }
+
+  async setPublic(template: Template, isPublic: boolean): Promise<void> {
+    this.db.orm.update(templates).set({ public: isPublic }).where(eq(templates.id, template.id)).run();
+    await this.db.sync();
+  }
+
   async delete(template: Template): Promise<void> {
     this.releaseLater(template.id);
     this.db.orm.delete(templates).where(eq(templates.id, template.id)).run();
     await this.db.sync();
+  }
+
+  /** Newest first. */
+  all(kind: Template["kind"]): Tagged[] {
+    const rows = this.db.orm
+      .select()
+      .from(templates)
+      .where(eq(templates.kind, kind))
+      .orderBy(desc(templates.createdAt));
+    return rows.all().map((template) => this.describe(template));
   }
 
   list(kind: Template["kind"], filter: { sandboxId?: string; id?: string }, request: PageRequest): Page<Tagged> {

@@ -1,9 +1,12 @@
 import { AenvError } from "../base/errors.ts";
+import { DEFAULT_TAG } from "../catalog/names.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Template, Templates } from "../catalog/templates.ts";
 import { builtinImage } from "../image/builtin.ts";
+import type { Image } from "../image/image.ts";
 import { type VmmIdentity, whyIncompatible } from "../vmm/vmm.ts";
 import type { Builds } from "./builds.ts";
+import type { Heritage } from "./origins.ts";
 
 export const BASE_TEMPLATE = "base";
 
@@ -16,21 +19,25 @@ export class BaseTemplate {
     private readonly vmm: VmmIdentity,
   ) {}
 
-  /** Deletes any template. In the place of `base`, the built-in one comes back. */
-  async delete(template: Template): Promise<void> {
-    await this.templates.delete(template);
+  /** Deletes any template, or some of its tags. In the place of `base`, the built-in one comes back. */
+  async delete(template: Template, tags?: string[]): Promise<void> {
+    await (tags ? this.templates.untag(template, tags) : this.templates.delete(template));
     if (template.name === BASE_TEMPLATE) await this.ensure();
   }
 
   async ensure(): Promise<void> {
     const image = await builtinImage();
     const template = this.templates.find(BASE_TEMPLATE);
-    const current = template && this.snapshots.manifest(this.templates.describe(template).tag.snapshotId);
+    const tag = template && this.templates.tags(template.id).find((each) => each.tag === DEFAULT_TAG);
+    const current = tag && this.snapshots.manifest(tag.snapshotId);
     if (current && current.image?.reference !== image.reference) return;
+    // One that the user built from the built-in template is the user's own.
+    if ((current as Heritage | undefined)?.fromTemplate) return;
     if (current?.image?.digest === image.digest && !whyIncompatible(current.vmm, this.vmm)) return;
 
     const build = this.builds.request({ name: BASE_TEMPLATE, cpuCount: 1, memoryMB: 512 });
-    await this.builds.start(build, { image: async () => image, dialect: "docker" });
-    if (build.failure) throw new AenvError("internal", `Cannot build the template base: ${build.failure}`);
+    const stage = { origin: { image: async (): Promise<Image> => image }, steps: [] };
+    await this.builds.start(build, { fingerprint: image.digest, dialect: "docker", stage });
+    if (build.failure) throw new AenvError("internal", `Cannot build the template base: ${build.failure.message}`);
   }
 }

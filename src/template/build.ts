@@ -12,6 +12,7 @@ export interface BuildLogEntry {
 export interface BuildTarget extends Shape {
   name: string;
   tags: string[];
+  minFreeDiskMb: number;
 }
 
 const MAX_ENTRIES = 20_000;
@@ -22,9 +23,9 @@ export class Build {
   readonly id: string = Bun.randomUUIDv7();
   readonly entries: BuildLogEntry[] = [];
   status: "waiting" | "building" | "ready" | "error" = "waiting";
-  /** `base`, a step's number from 1, or `finalize`. */
-  step = "base";
-  failure: string | undefined;
+  failure: { message: string; step: string } | undefined;
+  /** The tags that a build requested after this one has taken. */
+  readonly superseded = new Set<string>();
   changedAt: number = Date.now();
 
   constructor(
@@ -33,14 +34,23 @@ export class Build {
   ) {}
 
   log(message: string, level: LogLevel = "info"): void {
-    if (this.entries.length > MAX_ENTRIES && level !== "error") return;
-    const full = this.entries.length === MAX_ENTRIES && level !== "error";
-    const text = full ? `The log ends here, at ${MAX_ENTRIES} lines. The build goes on` : message;
-    this.entries.push({ time: Date.now(), level, message: text.slice(0, MAX_MESSAGE) });
+    this.append({ time: Date.now(), level, message });
   }
 
-  finish(failure?: string): void {
-    this.log(failure ?? "The template is ready", failure ? "error" : "info");
+  append(entry: BuildLogEntry): void {
+    if (this.entries.length >= MAX_ENTRIES && entry.level !== "error") {
+      const message = `The log ends here, at ${MAX_ENTRIES} lines. The build goes on`;
+      if (this.entries.length === MAX_ENTRIES) this.entries.push({ ...entry, message });
+    } else {
+      const long = entry.message.length > MAX_MESSAGE;
+      this.entries.push(long ? { ...entry, message: entry.message.slice(0, MAX_MESSAGE) } : entry);
+    }
+  }
+
+  /** Only the first call counts. */
+  finish(failure?: Build["failure"]): void {
+    if (this.status === "ready" || this.status === "error") return;
+    this.log(failure?.message ?? "The template is ready", failure ? "error" : "info");
     this.status = failure ? "error" : "ready";
     this.failure = failure;
     this.changedAt = Date.now();

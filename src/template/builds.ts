@@ -1,14 +1,19 @@
 import { Semaphore } from "../base/async.ts";
 import { AenvError, messageOf } from "../base/errors.ts";
 import type { Logger } from "../base/log.ts";
-import type { Shape } from "../catalog/manifest.ts";
+import type { Shape, Snapshot } from "../catalog/manifest.ts";
 import { checkName, checkTag, DEFAULT_TAG, splitName } from "../catalog/names.ts";
+import type { Snapshots } from "../catalog/snapshots.ts";
 import { type Templates, templateIdOf } from "../catalog/templates.ts";
 import { Build } from "./build.ts";
-import type { Builder, Recipe } from "./builder.ts";
+import type { Builder } from "./builder.ts";
+import { Job } from "./job.ts";
+import type { Recipe } from "./recipe.ts";
 
 /** As E2B's, with a sparse disk. */
 export const DEFAULT_SHAPE: Shape = { cpuCount: 2, memoryMB: 1024, diskSizeMB: 65536 };
+/** The room left for files, on a disk that is sized by the free space asked for. */
+const CONTENT_MB = 32768;
 /** How long a build that has ended, or was never started, can be asked about. */
 const REMEMBER_MS = 3_600_000;
 const MAX_BUILDS = 20_000;
@@ -16,6 +21,8 @@ const MAX_BUILDS = 20_000;
 /** The builds that this run of the server knows: requested, queued, running and lately ended. */
 export class Builds {
   private readonly builds = new Map<string, Build>();
+  /** The jobs that an identical build can still join. */
+  private readonly open = new Map<string, { job: Job; ended: Promise<void> }>();
   private readonly running = new Set<Promise<void>>();
   private readonly stopping = new AbortController();
   private readonly queue: Semaphore;
@@ -23,23 +30,26 @@ export class Builds {
   constructor(
     private readonly builder: Builder,
     private readonly templates: Templates,
-    concurrency: number,
+    private readonly snapshots: Snapshots,
+    private readonly concurrency: number,
     private readonly log: Logger,
   ) {
     this.queue = new Semaphore(concurrency);
   }
 
-  request(wanted: { name: string; tags?: string[] } & Partial<Shape>): Build {
+  request(wanted: { name: string; tags?: string[]; minFreeDiskMb?: number } & Partial<Shape>): Build {
     const { name, tag } = checkName(wanted.name);
     this.templates.checkAvailable(name, "template");
     const tags = new Set([...(tag ? [tag] : []), ...(wanted.tags ?? []).map(checkTag)]);
+    const { minFreeDiskMb = 0 } = wanted;
     this.forgetOld();
     const build = new Build(templateIdOf(name), {
       name,
       tags: tags.size > 0 ? [...tags] : [DEFAULT_TAG],
       cpuCount: wanted.cpuCount ?? DEFAULT_SHAPE.cpuCount,
       memoryMB: wanted.memoryMB ?? DEFAULT_SHAPE.memoryMB,
-      diskSizeMB: wanted.diskSizeMB ?? DEFAULT_SHAPE.diskSizeMB,
+      diskSizeMB: wanted.diskSizeMB ?? Math.max(DEFAULT_SHAPE.diskSizeMB, Math.ceil(minFreeDiskMb * 1.05) + CONTENT_MB),
+      minFreeDiskMb,
     });
     this.builds.set(build.id, build);
     return build;
@@ -56,27 +66,69 @@ export class Builds {
   start(build: Build, recipe: Recipe): Promise<void> {
     if (build.status !== "waiting") throw new AenvError("conflict", `The build ${build.id} was started already`);
     build.status = "building";
-    const run = this.queue
-      .run(() => {
-        this.stopping.signal.throwIfAborted();
-        return this.builder.run(build, recipe, this.stopping.signal);
-      })
-      .then(
-        () => build.finish(),
-        (error: unknown) => build.finish(messageOf(error)),
-      )
-      .then(() => {
-        this.running.delete(run);
-        const fields = { template: build.target.name, build: build.id };
-        this.log.info(fields, build.failure ? `Build failed: ${build.failure}` : "Template ready");
-      });
-    this.running.add(run);
-    return run;
+    const { name: _name, tags: _tags, ...size } = build.target;
+    const key = JSON.stringify([recipe.fingerprint, size]);
+    const shared = this.open.get(key);
+    if (shared) {
+      shared.job.join(build);
+      return shared.ended;
+    }
+    const job = new Job(build, recipe, this.stopping.signal);
+    const close = (): boolean => this.open.get(key)?.job === job && this.open.delete(key);
+    const ended: Promise<void> = this.run(job, close).finally(() => this.running.delete(ended));
+    this.open.set(key, { job, ended });
+    this.running.add(ended);
+    return ended;
   }
 
   async stop(): Promise<void> {
     this.stopping.abort(new AenvError("unreachable", "The server is stopping. Start the build again"));
     await Promise.all(this.running);
+  }
+
+  /** `close` keeps further builds from joining. */
+  private async run(job: Job, close: () => void): Promise<void> {
+    let failure: Build["failure"];
+    if (this.queue.load >= this.concurrency) job.log(`Queued behind ${this.queue.load} builds`);
+    try {
+      await this.queue.run(async () => {
+        job.signal.throwIfAborted();
+        await this.builder.run(job, (snapshot) => {
+          close();
+          for (const build of job.builds) this.publish(build, snapshot);
+        });
+      });
+    } catch (error) {
+      failure = { message: messageOf(error), step: job.step };
+    }
+    close();
+    for (const build of job.builds) {
+      build.finish(failure);
+      const fields = { template: build.target.name, build: build.id };
+      this.log.info(fields, build.failure ? `Build failed: ${build.failure.message}` : "Template ready");
+    }
+  }
+
+  /** Of the builds that want one tag, the one requested last keeps it, whichever ends first. */
+  private publish(build: Build, snapshot: Snapshot): void {
+    const { name } = build.target;
+    try {
+      this.templates.checkAvailable(name, "template");
+    } catch (error) {
+      build.finish({ message: messageOf(error), step: "finalize" });
+      return;
+    }
+    for (const tag of build.superseded) build.log(`${name}:${tag} stays with a build that was requested later`, "warn");
+    const tags = build.target.tags.filter((tag) => !build.superseded.has(tag));
+    if (tags.length === 0) return;
+    // Builds that shared a run share its layers, each under its own ID.
+    if (build.id !== snapshot.id) this.snapshots.add({ ...snapshot, id: build.id });
+    this.templates.publish({ kind: "template", name, tags, snapshotId: build.id });
+    for (const earlier of this.builds.values()) {
+      if (earlier === build) break;
+      if (earlier.target.name !== name) continue;
+      for (const tag of tags) if (earlier.target.tags.includes(tag)) earlier.superseded.add(tag);
+    }
   }
 
   private forgetOld(): void {

@@ -1,4 +1,5 @@
 /** What an image needs in order to be a sandbox. All of it is done with file calls: no shell, and no network. */
+import { AenvError } from "../base/errors.ts";
 import { Accounts } from "../guest/accounts.ts";
 import { KEPT_PATH } from "../guest/command.ts";
 import { ifMissing } from "../guest/errors.ts";
@@ -26,6 +27,9 @@ async function appendLine(files: GuestFiles, path: string, line: string): Promis
 export async function ensureAccount(files: GuestFiles, name: string): Promise<void> {
   const accounts = await Accounts.read(files);
   if (accounts.find(name)) return;
+  if (!/^[A-Za-z_][\w.-]{0,31}$/.test(name)) {
+    throw new AenvError("invalid", `'${name}' is not an account, and cannot be the name of a new one`);
+  }
   const uid = accounts.freeId();
   const gid = accounts.findGroup(name) ?? uid;
   const shell = (await files.stat("/bin/bash").catch(ifMissing)) ? "/bin/bash" : "/bin/sh";
@@ -36,14 +40,14 @@ export async function ensureAccount(files: GuestFiles, name: string): Promise<vo
   await files.makeFolder(`/home/${name}`, { uid, gid });
 }
 
-/** With `sudo`, the account `user` may become root wherever the image has sudo, or gets it later. */
-export async function provision(files: GuestFiles, options: { sudo: boolean }): Promise<void> {
+/** `user` adds the account of that name. With `sudo`, it may become root wherever the image has sudo, or gets it later. */
+export async function provision(files: GuestFiles, options: { user: boolean; sudo: boolean }): Promise<void> {
   if (!/^root:/m.test(await readOrEmpty(files, "/etc/passwd"))) {
     await appendLine(files, "/etc/passwd", "root:x:0:0:root:/root:/bin/sh");
     await appendLine(files, "/etc/group", "root:x:0:");
     await files.makeFolder("/root", undefined, 0o700);
   }
-  await ensureAccount(files, SDK_USER);
+  if (options.user) await ensureAccount(files, SDK_USER);
   if (options.sudo)
     await files.write("/etc/sudoers.d/aenv", `${SDK_USER} ALL=(ALL:ALL) NOPASSWD: ALL\n`, undefined, 0o440);
 

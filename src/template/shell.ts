@@ -1,6 +1,9 @@
+import { AenvError } from "../base/errors.ts";
 import { type Command, type Guest, startCommand } from "../guest/command.ts";
 import type { Attachment, Exit } from "../guest/process.ts";
 
+/** How long one step may take. */
+export const STEP_MS: number = 4 * 3_600_000;
 const TAIL_LINES = 20;
 const MAX_LINE = 2000;
 
@@ -16,8 +19,16 @@ function describeExit({ code, signal }: Exit): string | undefined {
   return code === 0 ? undefined : `exited with status ${code}`;
 }
 
+export function failed(what: string, { failure, tail }: ShellResult): AenvError {
+  return new AenvError("invalid", `The ${what} ${failure}${tail && `:\n${tail}`}`);
+}
+
+export function loginShell(script: string): string[] {
+  return ["/bin/bash", "-l", "-c", script];
+}
+
 export function startShell(guest: Guest, script: string, options: Omit<Command, "argv"> = {}): Promise<Attachment> {
-  return startCommand(guest, { ...options, argv: ["/bin/bash", "-l", "-c", script] });
+  return startCommand(guest, { ...options, argv: loginShell(script) });
 }
 
 /** Reads a process to its end, a line at a time. */

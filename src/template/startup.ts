@@ -1,43 +1,77 @@
-import { AenvError } from "../base/errors.ts";
-import type { Guest } from "../guest/command.ts";
-import { follow, type ShellResult, startShell } from "./shell.ts";
+import { type Guest, startCommand } from "../guest/command.ts";
+import { GUEST_TOOLS } from "../guest/link.ts";
+import type { StageState } from "./origins.ts";
+import type { Recipe } from "./recipe.ts";
+import { shellOf } from "./settings.ts";
+import { failed, follow, loginShell, type ShellResult, startShell } from "./shell.ts";
 
 const READY_MS = 600_000;
 const RETRY_MS = 500;
 /** With no ready command, a start command that is still running after this long is taken to be up. */
 const SETTLE_MS = 20_000;
 
+/** The SDKs' `waitForPort` asks `ss`, with `:PORT` last, and few images have that program. */
+const SS_FALLBACK = `type ss &>/dev/null || ss() {
+  local port=; [[ \${!#} == :* ]] && port="\${!#} "
+  ${GUEST_TOOLS}/busybox netstat -tuln 2>/dev/null | ${GUEST_TOOLS}/busybox grep -F -e "$port"
+}
+`;
+
+/** What is running in every sandbox of a template, and how to tell that it is up. */
 export interface Startup {
-  startCmd?: string;
+  start?: { argv: string[]; label: string };
   readyCmd?: string;
+  /** Those of the template that gave the commands, which one built from it may have changed. */
+  user: string;
+  cwd?: string;
 }
 
-function failed(what: string, { failure, tail }: ShellResult): AenvError {
-  return new AenvError("invalid", `The ${what} ${failure}${tail && `:\n${tail}`}`);
+/** The Dockerfile's or image's ENTRYPOINT and CMD as one command, if the recipe asks for it. */
+function programOf(recipe: Recipe, { settings, heritage }: StageState): string[] {
+  const { entrypoint, cmd, startFromImage, dialect } = recipe;
+  if (entrypoint === undefined && cmd === undefined && !startFromImage) return [];
+  const argvOf = (form: string[] | string = []): string[] =>
+    typeof form === "string" ? [...shellOf(settings, dialect), form] : form;
+  if (entrypoint !== undefined) return [...argvOf(entrypoint), ...argvOf(cmd)];
+  return [...(heritage.program?.entrypoint ?? []), ...argvOf(cmd ?? heritage.program?.cmd)];
+}
+
+/** A recipe with no commands of its own keeps those of the template that it is built from. */
+export function startupOf(recipe: Recipe, state: StageState): Startup | undefined {
+  const { startCmd, readyCmd } = recipe;
+  const argv = startCmd ? loginShell(startCmd) : programOf(recipe, state);
+  const inherited = state.heritage.startup;
+  if (argv.length === 0 && inherited) return { ...inherited, readyCmd: readyCmd || inherited.readyCmd };
+  if (argv.length === 0 && !readyCmd) return undefined;
+  const { user, workdir } = state.settings;
+  const start = argv.length > 0 ? { argv, label: startCmd || argv.join(" ") } : undefined;
+  return { start, readyCmd, user, cwd: workdir || (start && !startCmd ? "/" : undefined) };
 }
 
 /** Runs a template's start command, which stays running for the snapshot, and waits until its ready command passes. */
-export async function startUp(
-  guest: Guest,
-  { startCmd, readyCmd }: Startup,
-  log: (line: string) => void,
-): Promise<void> {
+export async function startUp(guest: Guest, startup: Startup | undefined, log: (line: string) => void): Promise<void> {
+  if (!startup) return;
+  const { start, readyCmd, user, cwd } = startup;
   let outcome: ShellResult | undefined;
   using cleanup = new DisposableStack();
-  if (startCmd) {
-    log(`Running the start command: ${startCmd}`);
+  if (start) {
+    log(`Running the start command: ${start.label}`);
     // Disposing only stops listening.
-    const following = follow(cleanup.use(await startShell(guest, startCmd)), log);
+    const following = follow(cleanup.use(await startCommand(guest, { argv: start.argv, user, cwd })), log);
     const ended = following.then((result) => (outcome = result)).catch(() => undefined);
     if (!readyCmd) await Promise.race([ended, Bun.sleep(SETTLE_MS)]);
   }
   if (readyCmd) log(`Waiting for the ready command: ${readyCmd}`);
+  const script = readyCmd && (/\bss\b/.test(readyCmd) ? SS_FALLBACK + readyCmd : readyCmd);
+  let lastOutput = "";
   for (const deadline = Date.now() + READY_MS; ; await Bun.sleep(RETRY_MS)) {
     const timeoutMs = Math.max(deadline - Date.now(), 1000);
-    const check = readyCmd ? await follow(await startShell(guest, readyCmd, { timeoutMs })) : undefined;
+    const check = script ? await follow(await startShell(guest, script, { timeoutMs, user, cwd })) : undefined;
     if (outcome?.failure) throw failed("start command", outcome);
     if (!check?.failure) return;
     if (Date.now() > deadline)
       throw failed(`ready command did not pass in ${READY_MS / 60_000} minutes: it last`, check);
+    if (check.tail && check.tail !== lastOutput) log(`Not ready yet: ${check.tail}`);
+    lastOutput = check.tail;
   }
 }

@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import type { Logger } from "../base/log.ts";
 import type { Storage } from "../block/storage.ts";
 import type { Layers } from "../catalog/layers.ts";
@@ -8,6 +9,7 @@ import type { Launcher } from "../sandbox/launcher.ts";
 import { BaseTemplate } from "./base.ts";
 import { Builder } from "./builder.ts";
 import { Builds } from "./builds.ts";
+import { Uploads } from "./uploads.ts";
 import { Workbench } from "./workbench.ts";
 
 export interface BuildingParts {
@@ -28,12 +30,14 @@ export interface BuildingParts {
 export interface Building {
   builds: Builds;
   base: BaseTemplate;
+  uploads: Uploads;
 }
 
 /** The part of the composition root that makes templates. */
 export function wireBuilding(parts: BuildingParts): Building {
   const { templates, snapshots, launcher } = parts;
-  const builder = new Builder({ ...parts, workbench: new Workbench(parts.storage, parts.layers) });
-  const builds = new Builds(builder, templates, parts.concurrency, parts.log);
-  return { builds, base: new BaseTemplate(templates, snapshots, builds, launcher.vmm.identity) };
+  const uploads = new Uploads(join(parts.home, "uploads"), parts.log);
+  const builder = new Builder({ ...parts, uploads, workbench: new Workbench(parts.storage, parts.layers) });
+  const builds = new Builds(builder, templates, snapshots, parts.concurrency, parts.log);
+  return { builds, uploads, base: new BaseTemplate(templates, snapshots, builds, launcher.vmm.identity) };
 }

@@ -27,10 +27,10 @@ export class Workbench {
     };
   }
 
-  /** The stack recorded under `key`, or else the one that `make` returns, durable and pinned. */
-  cached(key: string, pins: DisposableStack, make: () => Promise<string[]>): Promise<string[]> {
+  /** The stack recorded under `key`; else, or to `replace` that, the one that `make` returns, durable and pinned. */
+  cached(key: string, pins: DisposableStack, make: () => Promise<string[]>, replace = false): Promise<string[]> {
     return this.locks.run(key, async () => {
-      const known = this.layers.derived(key);
+      const known = replace ? undefined : this.layers.derived(key);
       if (known) pins.use(this.layers.pin(known));
       const stack = known ?? (await make());
       if (!known) this.layers.recordDerived(key, stack);

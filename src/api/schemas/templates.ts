@@ -10,12 +10,15 @@ export const BuildState = Type.Union([
 export type BuildState = Static<typeof BuildState>;
 
 export const NewTemplate = Type.Object({
-  name: Type.String({ description: "name or name:tag" }),
+  name: Type.Optional(Type.String({ description: "name or name:tag. It is required, unless alias is given" })),
+  alias: Type.Optional(Type.String({ description: "What older clients call the name" })),
   tags: Type.Optional(Type.Array(Type.String(), { maxItems: 100 })),
   cpuCount: Type.Optional(CpuCount),
   memoryMB: Type.Optional(MemoryMB),
   diskSizeMB: Type.Optional(DiskSizeMB),
-  minFreeDiskMb: Type.Optional(Type.Integer({ minimum: 0, description: "Free space that the template must have" })),
+  minFreeDiskMb: Type.Optional(
+    Type.Integer({ minimum: 0, maximum: 1 << 20, description: "Free space that the template must have" }),
+  ),
 });
 export type NewTemplate = Static<typeof NewTemplate>;
 
@@ -148,6 +151,8 @@ export const LogEntry = Type.Object({
 });
 export type LogEntry = Static<typeof LogEntry>;
 
+export const BuildLogs = Type.Object({ logs: Type.Array(LogEntry) });
+
 export const BuildStatus = Type.Object({
   templateID: Type.String(),
   buildID: Type.String(),
@@ -177,3 +182,41 @@ export const Template = Type.Object({
   updatedAt: Timestamp,
 });
 export type Template = Static<typeof Template>;
+
+/** With the further fields that E2B's clients insist on. */
+export const ListedTemplate = Type.Object({
+  ...Template.properties,
+  buildCount: Type.Integer({ description: "The builds that its tags point at" }),
+  createdBy: Type.Null({ description: "aenv has no accounts" }),
+  lastSpawnedAt: Type.Null({ description: "Not recorded" }),
+  spawnCount: Type.Integer({ description: "Not recorded: always 0" }),
+});
+export type ListedTemplate = Static<typeof ListedTemplate>;
+
+export const TemplateDetail = Type.Object({
+  ...ListedTemplate.properties,
+  builds: Type.Array(
+    Type.Object({
+      buildID: Type.String(),
+      status: BuildState,
+      ...Size,
+      envdVersion: Type.String(),
+      createdAt: Timestamp,
+      updatedAt: Timestamp,
+    }),
+    { description: "Those that its tags point at" },
+  ),
+});
+export type TemplateDetail = Static<typeof TemplateDetail>;
+
+export const TemplateChange = Type.Object({
+  public: Type.Optional(Type.Boolean({ description: "Only a label: every caller needs the server's key" })),
+});
+export const TemplateNames = Type.Object({ names: Type.Array(Type.String()) });
+export const TemplateAlias = Type.Object({ templateID: Type.String(), public: Type.Boolean() });
+
+const TagNames = Type.Array(Type.String(), { minItems: 1, maxItems: 100 });
+export const NewTags = Type.Object({ target: Type.String({ description: "name or name:tag" }), tags: TagNames });
+export const AssignedTags = Type.Object({ buildID: Type.String(), tags: Type.Array(Type.String()) });
+export const RemovedTags = Type.Object({ name: Type.String(), tags: TagNames });
+export const TemplateTag = Type.Object({ tag: Type.String(), buildID: Type.String(), createdAt: Timestamp });

@@ -1,0 +1,41 @@
+/** Carries out, in a guest, the steps that change its disk. */
+import { AenvError } from "../base/errors.ts";
+import { type Account, Accounts } from "../guest/accounts.ts";
+import type { Agent } from "../guest/agent.ts";
+import { startCommand } from "../guest/command.ts";
+import type { GuestFiles } from "../guest/files.ts";
+import { copyBetween, copyUpload } from "./copy.ts";
+import { ensureAccount } from "./provision.ts";
+import type { Action } from "./settings.ts";
+import { failed, follow, STEP_MS } from "./shell.ts";
+import type { Uploads } from "./uploads.ts";
+
+export interface ActionContext {
+  agent: Agent;
+  /** The guest that a COPY reads, unless its files were uploaded. */
+  source?: Agent;
+  uploads: Uploads;
+  log(line: string): void;
+}
+
+export async function accountOf(files: GuestFiles, user: string): Promise<Account> {
+  const account = (await Accounts.read(files)).find(user);
+  if (!account) throw new AenvError("invalid", `The image's user '${user}' is not in its /etc/passwd`);
+  return account;
+}
+
+export async function perform(action: Action, { agent, source, uploads, log }: ActionContext): Promise<void> {
+  if (action.type === "copy") return source ? copyBetween(source, agent, action) : copyUpload(agent, action, uploads);
+  using files = await agent.files();
+  if (action.type === "account") return await ensureAccount(files, action.name);
+
+  const account = await accountOf(files, action.user);
+  const folder = action.type === "folder" ? action.path : action.cwd;
+  if (folder) await files.makeFolder(folder, account);
+  if (action.type === "folder") return;
+
+  const { argv, cwd, user, env } = action;
+  const process = await startCommand({ agent, defaults: { user, env } }, { argv, cwd, timeoutMs: STEP_MS });
+  const result = await follow(process, log);
+  if (result.failure) throw failed("command", result);
+}

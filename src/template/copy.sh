@@ -1,0 +1,122 @@
+#!/bin/bash
+# The guest's half of COPY. It runs as root on the guest's own tools, so the image needs none.
+# Files are unpacked on the root disk and then moved, so their data is written once.
+set -euo pipefail
+shopt -s dotglob nullglob
+umask 022
+staging=/.aenv-copy
+
+fail() {
+  echo "$1" >&2
+  exit 1
+}
+
+# Prints the real path and the name of whatever the patterns match, each ended by a NUL.
+match() {
+  local IFS='' pattern path found
+  for pattern; do
+    found=
+    # shellcheck disable=SC2206 # It is a pattern, and with IFS empty it is not split.
+    local paths=($pattern)
+    [[ -e $pattern ]] && paths=("$pattern")
+    for path in "${paths[@]}"; do
+      [[ -e $path ]] || continue
+      found=yes
+      printf '%s\0%s\0' "$(busybox realpath "$path")" "${path##*/}"
+    done
+    [[ $found ]] || fail "$pattern was not found"
+  done
+}
+
+# Prints a tar of these paths. A bind mount shows the disk without /proc and whatever else is mounted on it.
+pack() {
+  local view=/dev/.aenv-disk paths=() path entry
+  busybox mkdir -p $view
+  [[ -d $view/proc ]] || busybox mount -o bind / $view
+  cd $view
+  for path; do
+    if [[ $path != / ]]; then
+      paths+=(".$path")
+      continue
+    fi
+    for entry in ./*; do [[ $entry == ".$staging" ]] || paths+=("$entry"); done
+  done
+  busybox tar -cf - "${paths[@]}"
+}
+
+# Unpacks standard input. The arguments are more options for tar.
+receive() {
+  busybox rm -rf $staging
+  busybox mkdir -p $staging/files
+  busybox tar -xf - --numeric-owner -C $staging/files "$@"
+}
+
+make_folder() {
+  [[ -d $1/ ]] && return
+  make_folder "${1%/*}"
+  busybox mkdir "$1"
+  [[ -z $owner ]] || busybox chown "$owner" "$1"
+}
+
+set_attributes() {
+  [[ -z $owner ]] || busybox chown -hR "$owner" "$1"
+  [[ -z $mode || -L $1 ]] || busybox chmod -R "$mode" "$1"
+}
+
+# Moves a folder's contents into another. Folders that exist are entered, also through links such as /bin.
+merge() {
+  local entry target moving=()
+  for entry in "$1"/*; do
+    target=$2/${entry##*/}
+    if [[ -d $entry && ! -L $entry && -d $target ]]; then
+      merge "$entry" "$target"
+    elif [[ -d $target && ! -L $target ]]; then
+      fail "$target is a folder, which a file cannot replace"
+    else
+      moving+=("$entry")
+    fi
+  done
+  ((${#moving[@]} == 0)) || printf '%s\0' "${moving[@]}" | busybox xargs -0 busybox mv -f -t "$2/"
+}
+
+is_archive() {
+  [[ -f $1 && -n $(busybox tar -tf "$1" 2>/dev/null | busybox head -n 1) ]]
+}
+
+# Takes the destination, owner, mode and whether to unpack archives, and then each source's path and name.
+place() {
+  local destination=$1 owner=$2 mode=$3 unpack=$4 several=$(($# > 6)) work=$staging/work source target
+  shift 4
+  if ((several)) && [[ $destination != */ && ! -d $destination && -z $unpack ]]; then
+    fail "With several sources, the destination must be a folder. End $destination with /"
+  fi
+  while (($# > 0)); do
+    source=$staging/files${1%/}
+    target=${destination%/}
+    [[ -e $source || -L $source ]] || fail "${1#/} is not among the files that were sent"
+    if [[ -d $source && ! -L $source ]]; then
+      # Sources may overlap, so each of several is moved from a copy made of hard links.
+      if ((several)); then busybox cp -al "$source" $work && source=$work; fi
+    elif [[ $unpack ]] && is_archive "$source"; then
+      busybox mkdir $work
+      busybox tar -xf "$source" --numeric-owner -C $work
+      source=$work
+    elif ((several)) || [[ $destination == */ || -d $destination ]]; then
+      target+=/$2
+    fi
+    set_attributes "$source"
+    if [[ -d $source && ! -L $source ]]; then
+      make_folder "$target"
+      merge "$source" "$target"
+      [[ ! -d $work ]] || busybox rm -rf $work
+    else
+      [[ ! -d $target ]] || fail "$target is a folder, which a file cannot replace"
+      make_folder "${target%/*}"
+      busybox cp -dlf "$source" "$target"
+    fi
+    shift 2
+  done
+  busybox rm -rf $staging
+}
+
+"$@"

@@ -1,0 +1,100 @@
+/** What a stage starts from. */
+
+import type { Layers } from "../catalog/layers.ts";
+import { type Blueprint, type Manifest, megabytes } from "../catalog/manifest.ts";
+import type { Snapshots } from "../catalog/snapshots.ts";
+import type { Templates } from "../catalog/templates.ts";
+import { convertImage } from "../image/convert.ts";
+import type { Image } from "../image/image.ts";
+import type { Launcher } from "../sandbox/launcher.ts";
+import type { Job } from "./job.ts";
+import { BUILD_HOSTNAME, type DiskState, sealDisk, stopOnAbort } from "./machines.ts";
+import { SDK_USER } from "./provision.ts";
+import type { Settings } from "./settings.ts";
+import type { Startup } from "./startup.ts";
+import type { Workbench } from "./workbench.ts";
+
+/** What a template keeps for those that are built from it. Captures pass it on with the rest of the blueprint. */
+export interface Heritage {
+  image?: Blueprint["image"];
+  /** The image's. */
+  program?: { entrypoint: string[]; cmd: string[] };
+  startup?: Startup;
+  /** The template that it was built from, if any. */
+  fromTemplate?: string;
+}
+
+/** A stage, as far as it has been built. */
+export interface StageState extends DiskState {
+  /** Stands for the steps so far. */
+  key: string;
+  settings: Settings;
+  heritage: Heritage;
+  /** Whether the cache is ignored from here on. */
+  forced: boolean;
+}
+
+export interface OriginParts {
+  workbench: Workbench;
+  launcher: Launcher;
+  layers: Layers;
+  snapshots: Snapshots;
+  templates: Templates;
+  applierPath: string;
+}
+
+export async function fromImage(
+  image: Image,
+  parts: OriginParts,
+  job: Job,
+  pins: DisposableStack,
+): Promise<StageState> {
+  const { reference, digest, config } = image;
+  const { env, user, workdir, entrypoint, cmd } = config;
+  const { diskSizeMB } = job.shape;
+  job.log(`Using ${reference} (${digest})`);
+  const layers = await convertImage(image, {
+    stacks: parts.workbench.stacks(pins),
+    applierPath: parts.applierPath,
+    sizeBytes: megabytes(diskSizeMB),
+    signal: job.signal,
+    onProgress: (line) => job.log(line),
+  });
+  return {
+    key: "",
+    layers,
+    diskSizeMB,
+    settings: { env, workdir, args: {}, user: job.recipe.dialect === "e2b" ? SDK_USER : user || "root" },
+    heritage: { image: { reference, digest }, program: { entrypoint, cmd } },
+    forced: false,
+  };
+}
+
+export async function fromTemplate(
+  name: string,
+  parts: OriginParts,
+  job: Job,
+  pins: DisposableStack,
+): Promise<StageState> {
+  const { template, tag } = parts.templates.resolve(name);
+  using snapshot = parts.snapshots.hold(tag.snapshotId);
+  const { disk, memory, diskSizeMB, defaults, image, program, startup }: Manifest & Heritage = snapshot.manifest;
+  job.log(`Using the ${template.kind} ${name} (${snapshot.id})`);
+  pins.use(parts.layers.pin(disk));
+
+  // A template's files were flushed before its capture. Some of a snapshot's may be only in its memory.
+  const flush = async (): Promise<string[]> => {
+    await using instance = await parts.launcher.restore(snapshot, { hostname: BUILD_HOSTNAME, published: {} });
+    stopOnAbort(instance, job.signal);
+    return await sealDisk(instance, parts.layers, pins);
+  };
+  const flushed = template.kind === "template" || memory.length === 0;
+  return {
+    key: "",
+    layers: flushed ? disk : await parts.workbench.cached(`flushed ${snapshot.id}`, pins, flush),
+    diskSizeMB,
+    settings: { ...defaults, args: {} },
+    heritage: { image, program, startup, fromTemplate: template.id },
+    forced: false,
+  };
+}
