@@ -1,13 +1,16 @@
 /** Carries out, in a guest, the steps that change its disk. */
+import { constants } from "node:os";
 import { AenvError } from "../base/errors.ts";
 import { type Account, Accounts } from "../guest/accounts.ts";
 import type { Agent } from "../guest/agent.ts";
 import { startCommand } from "../guest/command.ts";
+import { ifMissing } from "../guest/errors.ts";
 import type { GuestFiles } from "../guest/files.ts";
+import type { Attachment } from "../guest/process.ts";
 import { copyBetween, copyUpload } from "./copy.ts";
 import { ensureAccount } from "./provision.ts";
 import type { Action } from "./settings.ts";
-import { failed, follow, STEP_MS } from "./shell.ts";
+import { failed, follow, type ShellResult, STEP_MS } from "./shell.ts";
 import type { Uploads } from "./uploads.ts";
 
 export interface ActionContext {
@@ -18,10 +21,26 @@ export interface ActionContext {
   log(line: string): void;
 }
 
+const EXIT_POLL_MS = 250;
+
 export async function accountOf(files: GuestFiles, user: string): Promise<Account> {
   const account = (await Accounts.read(files)).find(user);
   if (!account) throw new AenvError("invalid", `The image's user '${user}' is not in its /etc/passwd`);
   return account;
+}
+
+/** The agent reports an exit only once children have closed the output too, and `daemon &` never does. */
+async function followAlone(agent: Agent, process: Attachment, log: (line: string) => void): Promise<ShellResult> {
+  let over = false;
+  const watch = async (): Promise<void> => {
+    using files = await agent.files();
+    while (!over && (await files.stat(`/proc/${process.pid}`).catch(ifMissing))) await Bun.sleep(EXIT_POLL_MS);
+    // For a process that has exited, a signal only ends that wait.
+    if (!over) await agent.signal(process.pid, constants.signals.SIGKILL);
+  };
+  // Whatever breaks the watch either breaks `follow` too, or means that the process has ended.
+  watch().catch(() => undefined);
+  return await follow(process, log).finally(() => (over = true));
 }
 
 export async function perform(action: Action, { agent, source, uploads, log }: ActionContext): Promise<void> {
@@ -36,6 +55,6 @@ export async function perform(action: Action, { agent, source, uploads, log }: A
 
   const { argv, cwd, user, env } = action;
   const process = await startCommand({ agent, defaults: { user, env } }, { argv, cwd, timeoutMs: STEP_MS });
-  const result = await follow(process, log);
+  const result = await followAlone(agent, process, log);
   if (result.failure) throw failed("command", result);
 }
