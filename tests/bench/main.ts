@@ -1,4 +1,5 @@
 /** `bun run bench [NAME...]`: times dist/aenv against its own VMM and guest driven bare, and prints a table. */
+
 import { cpus, release, totalmem } from "node:os";
 import { describeVmm } from "../../src/vmm/vmm.ts";
 import { localHost } from "../support/host.ts";
@@ -7,11 +8,13 @@ import { storedSnapshot } from "./bare.ts";
 import { BenchClient } from "./client.ts";
 import * as lifecycle from "./lifecycle.ts";
 import { header } from "./measure.ts";
+import { transfer } from "./transfer.ts";
 
 const BENCHMARKS = {
   lifecycle: lifecycle.lifecycle,
   "large-guest": lifecycle.largeGuest,
   "idle-memory": lifecycle.idleMemory,
+  transfer,
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHMARKS);
