@@ -11,6 +11,7 @@ import { buildRoutes } from "./routes/builds.ts";
 import { observationRoutes } from "./routes/observation.ts";
 import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
+import { templateBuildRoutes } from "./routes/template-builds.ts";
 import { templateRoutes } from "./routes/templates.ts";
 import { unimplementedRoutes } from "./routes/unimplemented.ts";
 
@@ -61,6 +62,7 @@ export function createApi(node: Node, apiKey: string): (request: Request) => Pro
     .use(unimplementedRoutes())
     .use(snapshotRoutes(node))
     .use(templateRoutes(node))
+    .use(templateBuildRoutes(node))
     .use(buildRoutes(node));
   return async (request) => {
     authorise(request, apiKey);

@@ -1,4 +1,4 @@
-/** How sandboxes, templates and snapshots look in answers. */
+/** How sandboxes and snapshots look in answers. */
 import type { Context } from "elysia";
 import type { Manifest, Shape } from "../catalog/manifest.ts";
 import type { Tagged } from "../catalog/templates.ts";
@@ -8,7 +8,6 @@ import type { Node } from "../server/node.ts";
 import { ENVD_VERSION, NEXT_TOKEN_HEADER } from "./constants.ts";
 import type { ListedSandbox, Sandbox, SandboxDetail } from "./schemas/sandboxes.ts";
 import type { Snapshot } from "./schemas/snapshots.ts";
-import type { Template } from "./schemas/templates.ts";
 
 export function timestamp(milliseconds: number): string {
   return new Date(milliseconds).toISOString();
@@ -75,24 +74,6 @@ export class Views {
       names: template.name ? [snapshotID] : [],
       sandboxID: template.sandboxId ?? "",
       ...shapeOf(this.node.snapshots.manifest(tag.snapshotId)),
-      createdAt: timestamp(template.createdAt),
-      updatedAt: timestamp(template.updatedAt),
-    };
-  }
-
-  template({ template, tag }: Tagged): Template {
-    const manifest = this.node.snapshots.manifest(tag.snapshotId);
-    const names = template.name ? [template.name] : [];
-    return {
-      templateID: template.id,
-      buildID: tag.snapshotId,
-      buildStatus: "ready",
-      names,
-      aliases: names,
-      public: template.public,
-      ...shapeOf(manifest),
-      image: manifest.image?.reference,
-      envdVersion: ENVD_VERSION,
       createdAt: timestamp(template.createdAt),
       updatedAt: timestamp(template.updatedAt),
     };

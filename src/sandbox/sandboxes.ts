@@ -220,7 +220,9 @@ export class Sandboxes {
   private async remove(record: SandboxRecord, how: "deleted" | "deleted at its timeout"): Promise<void> {
     this.parts.records.delete(record);
     this.parts.events.announce(record.id, how);
-    await Promise.all([this.roster.release(record.id, `The sandbox was ${how}`), this.parts.db.sync()]);
+    // Users' code looks for E2B's words.
+    const why = `The sandbox was killed or reached its end of life: it was ${how}`;
+    await Promise.all([this.roster.release(record.id, why), this.parts.db.sync()]);
   }
 
   private reschedule(record: SandboxRecord, seconds: number, mode: "set" | "extend"): SandboxRecord {
