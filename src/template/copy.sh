@@ -112,7 +112,7 @@ place() {
     else
       [[ ! -d $target ]] || fail "$target is a folder, which a file cannot replace"
       make_folder "${target%/*}"
-      busybox cp -dlf "$source" "$target"
+      [[ $source -ef $target && ! -L $source && ! -L $target ]] || busybox cp -dlf "$source" "$target"
     fi
     shift 2
   done
