@@ -79,13 +79,19 @@ merge() {
   ((${#moving[@]} == 0)) || printf '%s\0' "${moving[@]}" | busybox xargs -0 busybox mv -f -t "$2/"
 }
 
-is_archive() {
-  [[ -f $1 && -n $(busybox tar -tf "$1" 2>/dev/null | busybox head -n 1) ]]
+# Prints the letters that make tar read this file, or fails if it is no archive. This tar detects no compression.
+archive_options() {
+  local options
+  [[ -f $1 && ! -L $1 ]] || return 1
+  for options in f zf jf Jf; do
+    [[ -n $(busybox tar "-t$options" "$1" 2>/dev/null | busybox head -n 1) ]] && echo $options && return
+  done
+  return 1
 }
 
 # Takes the destination, owner, mode and whether to unpack archives, and then each source's path and name.
 place() {
-  local destination=$1 owner=$2 mode=$3 unpack=$4 several=$(($# > 6)) work=$staging/work source target
+  local destination=$1 owner=$2 mode=$3 unpack=$4 several=$(($# > 6)) work=$staging/work source target options
   shift 4
   if ((several)) && [[ $destination != */ && ! -d $destination && -z $unpack ]]; then
     fail "With several sources, the destination must be a folder. End $destination with /"
@@ -97,9 +103,9 @@ place() {
     if [[ -d $source && ! -L $source ]]; then
       # Sources may overlap, so each of several is moved from a copy made of hard links.
       if ((several)); then busybox cp -al "$source" $work && source=$work; fi
-    elif [[ $unpack ]] && is_archive "$source"; then
+    elif [[ $unpack ]] && options=$(archive_options "$source"); then
       busybox mkdir $work
-      busybox tar -xf "$source" --numeric-owner -C $work
+      busybox tar "-x$options" "$source" --numeric-owner -C $work
       source=$work
     elif ((several)) || [[ $destination == */ || -d $destination ]]; then
       target+=/$2

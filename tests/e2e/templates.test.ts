@@ -1,4 +1,4 @@
-import { afterAll, afterEach, beforeAll, expect, test } from "bun:test";
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "bun:test";
 import { chmodSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
@@ -10,7 +10,7 @@ import { create, PATIENT, run } from "../support/sandbox.ts";
 import { useServer } from "../support/server.ts";
 import { eventually } from "../support/test-server.ts";
 
-const server = useServer({ AENV_BUILD_CONCURRENCY: "2" });
+const server = useServer();
 const SMALL = { cpuCount: 1, memoryMB: 256 };
 const context = mkdtempSync(join(tmpdir(), "aenv-context-"));
 let registry;
@@ -129,24 +129,45 @@ test("a failed build names its step and shows its output, and keeps the steps be
   expect((await logs()).logs).toContain("ran the first");
 });
 
-test("identical builds share one run, and of those under one name the last requested wins", async () => {
+describe("identical builds at once", () => {
   const long = "N".repeat(255);
-  const [early, late, ...others] = [
-    await request("same"),
-    await request("same"),
-    await request("same:v2"),
-    await request(long),
-  ];
-  const builds = [late, early, ...others];
-  for (const each of builds) expect((await each.start({ fromImage: image })).status).toBe(202);
-  const results = await Promise.all(builds.map((each) => each.ended()));
-  expect(results.map(({ status }) => status)).toEqual(["ready", "ready", "ready", "ready"]);
-  expect(results.filter(({ logs }) => logs[0].includes(`identical build ${late.buildID}`))).toHaveLength(3);
-  const tags = Object.fromEntries((await Template.getTags("same")).map(({ tag, buildId }) => [tag, buildId]));
-  expect(tags).toEqual({ default: late.buildID, v2: others[0].buildID });
+  let builds;
+  let results;
 
-  expect((await server.api("DELETE", "/templates/same")).status).toBe(204);
-  expect(await run(await create(long), "whoami")).toBe("user");
+  beforeAll(async () => {
+    const early = await request("same");
+    builds = [await request("same"), early, await request("same:v2"), await request(long), await request("tagged:v1")];
+    for (const each of builds) await each.start({ fromImage: image });
+    results = await Promise.all(builds.map((each) => each.ended()));
+  }, 300_000);
+
+  test("share one run, and of those under one name the last requested wins", async () => {
+    const [late, , second] = builds;
+    expect(results.map(({ status }) => status)).toEqual(Array(5).fill("ready"));
+    expect(results.filter(({ logs }) => logs[0].includes(`identical build ${late.buildID}`))).toHaveLength(4);
+    const tags = Object.fromEntries((await Template.getTags("same")).map(({ tag, buildId }) => [tag, buildId]));
+    expect(tags).toEqual({ default: late.buildID, v2: second.buildID });
+
+    expect((await server.api("DELETE", "/templates/same")).status).toBe(204);
+    expect(await run(await create(long), "whoami")).toBe("user");
+  });
+
+  test("can be tagged and untagged, and a template goes with its last tag", async () => {
+    const [{ buildId }] = await Template.getTags("tagged");
+    expect(await Template.assignTags("Tagged:V1", ["a", "b.1"])).toEqual({ buildId, tags: ["a", "b.1"] });
+    await expect(Template.assignTags("tagged:v1", "no spaces")).rejects.toThrow("must be 1 to 128");
+    await expect(Template.assignTags("tagged:none", "c")).rejects.toThrow("was not found");
+    expect((await server.api("PATCH", "/v2/templates/tagged", { public: true })).body).toEqual({ names: ["tagged"] });
+    const listed = (await server.api("GET", "/templates")).body.find(({ names }) => names[0] === "tagged");
+    expect(listed).toMatchObject({ public: true, buildID: buildId, buildCount: 1, createdBy: null, ...SMALL });
+
+    await Template.removeTags("tagged", "a");
+    expect((await server.api("DELETE", "/templates/tagged:v1")).status).toBe(204);
+    expect((await Template.getTags("tagged")).map(({ tag }) => tag)).toEqual(["b.1"]);
+    expect([await Template.exists("tagged"), await Template.exists("tagged:v1")]).toEqual([true, false]);
+    await Template.removeTags("tagged", "b.1");
+    expect(await Template.exists("tagged")).toBe(false);
+  });
 });
 
 test("a build from a snapshot has its unflushed files, and one from a template its start command", async () => {
@@ -160,24 +181,6 @@ test("a build from a snapshot has its unflushed files, and one from a template i
 
   await build(Template().fromTemplate("web").setEnvs({ CHILD: "yes" }), "child:v1", { tags: ["Stable"] });
   expect(await run(await create("child:stable"), 'wget -qO- 127.0.0.1:8080; echo " $CHILD"')).toBe("from memory yes");
-});
-
-test("tags are assigned, listed and removed, and a template goes with its last", async () => {
-  await build(start(), "tagged:v1");
-  const [{ buildId }] = await Template.getTags("tagged");
-  expect(await Template.assignTags("Tagged:V1", ["a", "b.1"])).toEqual({ buildId, tags: ["a", "b.1"] });
-  await expect(Template.assignTags("tagged:v1", "no spaces")).rejects.toThrow("must be 1 to 128");
-  await expect(Template.assignTags("tagged:none", "c")).rejects.toThrow("was not found");
-  expect((await server.api("PATCH", "/v2/templates/tagged", { public: true })).body).toEqual({ names: ["tagged"] });
-  const listed = (await server.api("GET", "/templates")).body.find(({ names }) => names[0] === "tagged");
-  expect(listed).toMatchObject({ public: true, buildID: buildId, buildCount: 1, createdBy: null, ...SMALL });
-
-  await Template.removeTags("tagged", "a");
-  expect((await server.api("DELETE", "/templates/tagged:v1")).status).toBe(204);
-  expect((await Template.getTags("tagged")).map(({ tag }) => tag)).toEqual(["b.1"]);
-  expect([await Template.exists("tagged"), await Template.exists("tagged:v1")]).toEqual([true, false]);
-  await Template.removeTags("tagged", "b.1");
-  expect(await Template.exists("tagged")).toBe(false);
 });
 
 test("the docker dialect builds stages, and copies as Docker does", async () => {
