@@ -63,9 +63,11 @@ describe(`E2B CLI ${VERSIONS.cli}`, () => {
     const image = await pushImage(registry, "tiny", { layers: [tarOf([{ path: "from-image", content: "image\n" }])] });
     const context = mkdtempSync(join(tmpdir(), "context-"));
     writeFileSync(join(context, "note"), "copied\n");
-    writeFileSync(join(context, "Dockerfile"), `FROM ${image}\nCOPY note /note\nRUN cat /from-image /note > /both\n`);
+    // The image has no programs, so the commands keep to bash's own.
+    const steps = [`FROM ${image}`, "COPY note /note", "RUN echo $(</from-image) $(</note) > /both"];
+    writeFileSync(join(context, "Dockerfile"), steps.join("\n"));
     await e2b("template", "create", "tiny", "--path", context, "--cpu-count", "1", "--memory-mb", "256");
-    expect(await run(await create("tiny"), "whoami; cat /both")).toBe("user\nimage\ncopied");
+    expect(await run(await create("tiny"), "echo $USER $(</both)")).toBe("user image copied");
     expect(await e2b("template", "list")).toMatch(/tiny\s+1\s+256/);
     await e2b("template", "publish", "tiny", "--yes");
     await e2b("template", "delete", "tiny", "--yes");
