@@ -101,10 +101,8 @@ class Templates(Case):
         self.assertEqual(Template.assign_tags(name, "stable").build_id, built.build_id)
         self.assertEqual({item.tag for item in Template.get_tags(name)}, {"default", "stable"})
         self.assertEqual(self.create(f"{name}:stable").get_info().memory_mb, SMALL["memory_mb"])
-        with self.subTest("get_info"):
-            self.assertEqual(Template.get_info(name).template_id, built.template_id)
-        with self.subTest("list_builds"):
-            self.assertEqual([item.build_id for item in Template.list_builds(name).next_items()], [built.build_id])
+        self.assertEqual(Template.get_info(name).template_id, built.template_id)
+        self.assertEqual([item.build_id for item in Template.list_builds(name).next_items()], [built.build_id])
         Template.remove_tags(name, "stable")
         self.assertRaises(e2b.SandboxException, self.create, f"{name}:stable")
         self.assertTrue(Template.delete(name))
