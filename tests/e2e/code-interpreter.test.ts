@@ -42,7 +42,8 @@ test("cells keep state, count from 1, and stream their output", async () => {
   expect(execution.text).toBe("42");
   await sandbox.files.write("note.txt", "from the SDK");
   expect(await text("open('note.txt').read()")).toBe("from the SDK");
-  expect((await stdout("!cat note.txt")).trim()).toBe("from the SDK");
+  expect((await stdout("!whoami; sudo whoami")).trim().split(/\s+/)).toEqual(["user", "root"]);
+  expect(await text("import site; site.getusersitepackages() in sys.path")).toBe("True");
 });
 
 test("an error has its name, value and traceback, and the next cell runs", async () => {
@@ -137,18 +138,26 @@ test("bash keeps its state, and reports a failure and its own exit", async () =>
   expect(await stdout("echo $PWD $kept", bash)).toBe("/home/user\n");
 });
 
-test("a context has its own state and folder, and can be restarted and removed", async () => {
+test("a context has its own state and folder, outlives a crash, and can be removed", async () => {
   const context = await sandbox.createCodeContext({ cwd: "/tmp" });
   expect(await sandbox.listCodeContexts()).toContainEqual({ id: context.id, language: "python", cwd: "/tmp" });
   expect(await text("import os; own = 1; os.getcwd()", { context })).toBe("/tmp");
   expect((await run("own")).error.name).toBe("NameError");
-  await sandbox.restartCodeContext(context);
-  expect((await run("own", { context })).error.name).toBe("NameError");
   expect((await run("import os; os._exit(1)", { context })).error.name).toBe("KernelDied");
-  expect(await text("1 + 1", { context })).toBe("2");
+  expect((await run("own", { context })).error.name).toBe("NameError");
   await sandbox.removeCodeContext(context);
   await expect(run("1", { context })).rejects.toBeInstanceOf(NotFoundError);
   await expect(sandbox.restartCodeContext(context)).rejects.toBeInstanceOf(NotFoundError);
+});
+
+test("a restart ends a cell that is running, and empties the context", async () => {
+  const context = await sandbox.createCodeContext({ language: "bash" });
+  let started = false;
+  const running = run("own=1; echo started; sleep 3600", { context, onStdout: () => (started = true) });
+  await eventually(() => started);
+  await sandbox.restartCodeContext(context);
+  expect((await running).error.name).toBe("KernelDied");
+  expect(await stdout('echo "[$own]"', { context })).toBe("[]\n");
 });
 
 test("bad requests are refused by name", async () => {

@@ -6,9 +6,8 @@ import { bootstrap, CACHE, UNWANTED } from "./mmdebstrap.ts";
 import { pushImage, type TestRegistry } from "./registry.ts";
 
 const PACKAGES =
-  "python3-ipykernel,python3-jupyter-client,python3-matplotlib,python3-numpy,python3-pandas,python3-pip,python3-tornado,python-is-python3";
-// The import makes matplotlib's font cache, which is slow to make in an emulated guest.
-const SET_UP = 'rm -f /etc/apt/apt.conf.d/99mmdebstrap && HOME=/root python3 -c "import matplotlib.pyplot"';
+  "python3-ipykernel,python3-jupyter-client,python3-matplotlib,python3-numpy,python3-pandas,python3-pip,python3-tornado,python-is-python3,sudo";
+const SET_UP = "rm -f /etc/apt/apt.conf.d/99mmdebstrap";
 // Half of what these packages pull in, such as a compiler. No test uses it, and every run would have to unpack it.
 const LEFT_OUT = [
   ...["include", "lib/gcc", "libexec/gcc", "bin/*lto-dump*", "share/unicode", "lib/python3.*/config-*", "lib/*.a"],
