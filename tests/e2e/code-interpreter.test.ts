@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, test } from "bun:test";
+import { beforeAll, expect, test } from "bun:test";
 import { join } from "node:path";
 import { NotFoundError, Sandbox, TimeoutError } from "@e2b/code-interpreter";
 import { pushInterpreterBase } from "../support/prepare-interpreter.ts";
@@ -24,7 +24,6 @@ beforeAll(async () => {
   }
   sandbox = await Sandbox.create({ ...PATIENT, envs: { TEAM: "it's blue" } });
 }, 900_000);
-afterAll(() => sandbox?.kill());
 
 const run = (code, options = {}, where = sandbox) => where.runCode(code, { ...PATIENT, ...options });
 const stdout = async (code, options = {}) => (await run(code, options)).logs.stdout.join("");
