@@ -38,7 +38,7 @@ export async function proxyHttp(request: Request, upstream: Upstream): Promise<R
   try {
     request.signal.throwIfAborted();
     const headers = headersFor(request, upstream);
-    if (request.body && !headers["content-length"]) headers["transfer-encoding"] = "chunked";
+    if (request.body && !headers["Content-Length"]) headers["Transfer-Encoding"] = "chunked";
     const { method } = request;
     const reply = await new Promise<IncomingMessage>((resolve, reject) => {
       const options = { method, path: upstream.route.target, headers, createConnection: () => socket };

@@ -45,7 +45,10 @@ export function headersFor(request: Request, { route, ingress, isSecret }: Upstr
     if (!headers.has(`x-forwarded-${name}`)) headers.set(`x-forwarded-${name}`, value);
   }
   if (ingress.maskRequestHost) headers.set("host", ingress.maskRequestHost.replace(/\$\{PORT\}/g, `${route.port}`));
-  return Object.fromEntries(headers);
+  // Bun lowers the names' case. Simple servers compare them as usually written.
+  return Object.fromEntries(
+    [...headers].map(([name, value]) => [name.replace(/\b[a-z]/g, (letter) => letter.toUpperCase()), value]),
+  );
 }
 
 /** A connection of its own for each request: one that was pooled could outlive its sandbox. */

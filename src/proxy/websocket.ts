@@ -50,8 +50,8 @@ export async function proxyWebSocket(
 ): Promise<Response | undefined> {
   const socket = await openUpstream(upstream);
   const close = (): void => void socket.destroy();
-  const { "sec-websocket-protocol": offered = "", ...rest } = headersFor(request, upstream);
-  const headers = Object.fromEntries(Object.entries(rest).filter(([name]) => !name.startsWith("sec-websocket-")));
+  const { "Sec-Websocket-Protocol": offered = "", ...rest } = headersFor(request, upstream);
+  const headers = Object.fromEntries(Object.entries(rest).filter(([name]) => !name.startsWith("Sec-Websocket-")));
   request.signal.addEventListener("abort", close);
   try {
     const protocols = offered.split(/\s*,\s*/).filter(Boolean);

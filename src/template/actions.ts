@@ -1,6 +1,6 @@
 /** Carries out, in a guest, the steps that change its disk. */
 import { constants } from "node:os";
-import { AenvError } from "../base/errors.ts";
+import { AenvError, kindOf } from "../base/errors.ts";
 import { type Account, Accounts } from "../guest/accounts.ts";
 import type { Agent } from "../guest/agent.ts";
 import { startCommand } from "../guest/command.ts";
@@ -48,7 +48,12 @@ export async function perform(action: Action, { agent, source, uploads, log }: A
   using files = await agent.files();
   if (action.type === "account") return await ensureAccount(files, action.name);
 
-  const account = await accountOf(files, action.user);
+  const account = await accountOf(files, action.user).catch((error: unknown): never => {
+    if (action.type === "folder" || kindOf(error) !== "invalid") throw error;
+    // Users' code looks for E2B's words.
+    const cause = `command failed: unauthenticated: invalid username: '${action.user}'`;
+    throw new AenvError("invalid", `failed to run command '${action.argv.at(-1)?.slice(0, 200)}': ${cause}`);
+  });
   const folder = action.type === "folder" ? action.path : action.cwd;
   if (folder) await files.makeFolder(folder, account);
   if (action.type === "folder") return;

@@ -29,7 +29,7 @@ from $BASE
 ENV PLACE=/app GREETING="hello there"
 workdir $PLACE
 COPY --from=maker /made/ ./
-ADD vendor.tar vendor/
+ADD vendor.tar.gz vendor/
 COPY --chown=12:34 --chmod=750 src/ src/
 RUN <<EOF
 #!/bin/bash
@@ -47,7 +47,7 @@ beforeAll(async () => {
   mkdirSync(join(context, "src"));
   save("Dockerfile", asOnWindows(DOCKERFILE));
   save(".dockerignore", asOnWindows("**/*.log \n"));
-  save("vendor.tar", tarOf([{ path: "library", content: "unpacked\n" }]));
+  save("vendor.tar.gz", Bun.gzipSync(tarOf([{ path: "library", content: "unpacked\n" }])));
   save("src/main", "first\n");
   save("src/debug.log", "");
 });

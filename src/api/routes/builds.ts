@@ -13,6 +13,7 @@ import {
   RequestedBuild,
   StartBuild,
 } from "../schemas/templates.ts";
+import { refuseFields } from "../unsupported.ts";
 import { timestamp } from "../views.ts";
 import { uploadRoutes } from "./uploads.ts";
 
@@ -59,7 +60,8 @@ export function buildRoutes(node: Node): AnyElysia {
     const next = "Use Template.build, `e2b template create` or `aenv build`";
     throw new AenvError("invalid", `aenv does not support v1 builds, which push an image to E2B's registry. ${next}`);
   };
-  const requested = { body: NewTemplate, response: { 202: RequestedBuild } };
+  const transform = ({ body }: { body: unknown }): void => refuseFields(body, ["maxCpuCount", "maxMemoryMB"]);
+  const requested = { transform, body: NewTemplate, response: { 202: RequestedBuild } };
   const logQuery = { limit: queryInteger({ minimum: 0, maximum: LOG_PAGE }), level: Type.Optional(Type.String()) };
 
   return new Elysia({ tags: ["templates"] })

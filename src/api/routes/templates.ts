@@ -1,6 +1,6 @@
 import { Type } from "@sinclair/typebox";
 import { type AnyElysia, Elysia } from "elysia";
-import { checkTag, splitName } from "../../catalog/names.ts";
+import { checkName, checkTag, splitName } from "../../catalog/names.ts";
 import type { Tagged } from "../../catalog/templates.ts";
 import type { Node } from "../../server/node.ts";
 import { PageQuery } from "../schemas/common.ts";
@@ -20,7 +20,7 @@ import { noContent, paged, timestamp } from "../views.ts";
 
 /** Clients may write a tag as `name:tag`. */
 function tagsOf(given: string[]): string[] {
-  return [...new Set(given.map((text) => checkTag(splitName(text).tag ?? text)))];
+  return [...new Set(given.map((text) => (text.includes(":") && checkName(text).tag) || checkTag(text)))];
 }
 
 export function templateRoutes(node: Node): AnyElysia {
