@@ -60,7 +60,7 @@ export function buildRoutes(node: Node): AnyElysia {
     const next = "Use Template.build, `e2b template create` or `aenv build`";
     throw new AenvError("invalid", `aenv does not support v1 builds, which push an image to E2B's registry. ${next}`);
   };
-  const transform = ({ body }: { body: unknown }): void => refuseFields(body, ["maxCpuCount", "maxMemoryMB"]);
+  const transform = ({ body }: { body?: unknown }): void => refuseFields(body, ["maxCpuCount", "maxMemoryMB"]);
   const requested = { transform, body: NewTemplate, response: { 202: RequestedBuild } };
   const logQuery = { limit: queryInteger({ minimum: 0, maximum: LOG_PAGE }), level: Type.Optional(Type.String()) };
 
