@@ -1,7 +1,7 @@
 /** The unit in which top layers store data, and the size of a guest's page. */
 export const BLOCK = 4096;
 
-/** Bytes that can be exported. Callers keep every range within `size`. A failure throws an error with an errno code. */
+/** Bytes that can be exported. Callers keep every range within `size`. A failure throws an error; bytes that must be fetched first, a `Miss`. */
 export interface Readable {
   readonly size: number;
   /** Fills all of `target` from `offset`. */

@@ -1,24 +1,29 @@
 import { Semaphore } from "../base/async.ts";
 import { BLOCK, type Writable } from "./device.ts";
 import { idsOf, type LayerPool } from "./layer-pool.ts";
+import { applyMerge, type Merge } from "./merge.ts";
 import type { Stack } from "./stack.ts";
 import { TopLayer } from "./top-layer.ts";
 
 /** A stack with a writable layer on top. Its size is a whole number of blocks. */
 export class Disk implements Writable, AsyncDisposable {
-  private below: Stack;
   private top: TopLayer;
   /** Sealed layers that are not durable yet, oldest first. */
   private readonly unsaved: (() => Promise<void>)[] = [];
   private readonly saving = new Semaphore(1);
 
-  constructor(
+  readonly size: number;
+
+  private constructor(
     private readonly pool: LayerPool,
-    layers: readonly string[],
-    readonly size: number,
+    private below: Stack,
   ) {
-    this.below = pool.acquire(layers, size);
-    this.top = new TopLayer(pool.folder, this.below);
+    this.size = below.size;
+    this.top = new TopLayer(pool.folder, below);
+  }
+
+  static async open(pool: LayerPool, layers: readonly string[], size: number): Promise<Disk> {
+    return new Disk(pool, await pool.acquire(layers, size));
   }
 
   /** Every layer file that the disk needs, the unsealed one included. */
@@ -73,6 +78,22 @@ export class Disk implements Writable, AsyncDisposable {
   persist(): Promise<void> {
     return this.saving.run(async () => {
       for (; this.unsaved[0]; this.unsaved.shift()) await this.unsaved[0]();
+    });
+  }
+
+  /** Uses a merged layer in place of its run. Returns the new stack, or undefined if nothing changed. */
+  rebase(merge: Merge): Promise<string[] | undefined> {
+    return this.saving.run(async () => {
+      const before = this.below;
+      const layers = applyMerge(idsOf(before), merge);
+      if (!layers) return undefined;
+      const after = await this.pool.acquire(layers, this.size);
+      const sealedMeanwhile = this.below !== before;
+      this.pool.release(sealedMeanwhile ? after : before);
+      if (sealedMeanwhile) return undefined;
+      this.below = after;
+      this.top.below = after;
+      return layers;
     });
   }
 

@@ -1,14 +1,15 @@
 import { closeSync, openSync } from "node:fs";
-import { readdir, rm } from "node:fs/promises";
+import { readdir, unlink } from "node:fs/promises";
 import { join } from "node:path";
 import type { Shim } from "../../native-ffi/shim/shim.ts";
 import { allFinished } from "../base/async.ts";
+import { codeOf } from "../base/errors.ts";
 import type { Extents } from "./extents.ts";
 import { writeFully } from "./io.ts";
 import { encodeSeal } from "./lsmt.ts";
 
 /**
- * Where a host keeps layer files, each named by its ID. They are written in place, not renamed into it: a layer counts
+ * Where a host keeps the layers that are not in the store yet, each named by its ID. They are written in place, not renamed into it: a layer counts
  * only once the database refers to it, which happens after `seal`, and the rest is swept at start-up.
  */
 export class LayerFolder {
@@ -42,7 +43,11 @@ export class LayerFolder {
     return readdir(this.folder);
   }
 
-  remove(id: string): Promise<void> {
-    return rm(this.path(id), { force: true });
+  /** Whether there was such a file. */
+  remove(id: string): Promise<boolean> {
+    return unlink(this.path(id)).then(
+      () => true,
+      (error: unknown) => (codeOf(error) === "ENOENT" ? false : Promise.reject(error)),
+    );
   }
 }

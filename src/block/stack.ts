@@ -1,6 +1,7 @@
 import type { Readable } from "./device.ts";
 import { Extents, ZEROED } from "./extents.ts";
 import type { Layer } from "./layer.ts";
+import { Miss } from "./miss.ts";
 
 /** Layers read as one device through a merged index, so a read costs the same at any depth. It does not own them. */
 export class Stack implements Readable {
@@ -20,14 +21,23 @@ export class Stack implements Readable {
     const { extents } = this;
     const end = offset + target.length;
     let filled = offset;
+    let loading: Promise<unknown>[] | undefined;
     for (let index = extents.find(offset); index < extents.count && extents.start(index) < end; index++) {
       if (extents.position(index) === ZEROED) continue;
       const start = Math.max(extents.start(index), offset);
       if (start > filled) target.fill(0, filled - offset, start - offset);
       filled = Math.min(extents.end(index), end);
       const layer = this.layers[extents.source(index)] as Layer;
-      layer.read(target, start - offset, filled - start, extents.positionOf(index, start));
+      try {
+        layer.data.read(target, start - offset, filled - start, extents.positionOf(index, start));
+      } catch (thrown) {
+        if (!(thrown instanceof Miss)) throw thrown;
+        // Going on lets every piece be fetched at once.
+        loading ??= [];
+        loading.push(thrown.loaded);
+      }
     }
+    if (loading) throw new Miss(Promise.all(loading));
     if (filled < end) target.fill(0, filled - offset);
   }
 

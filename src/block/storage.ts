@@ -2,6 +2,7 @@ import { unlink } from "node:fs/promises";
 import { join } from "node:path";
 import { codeOf } from "../base/errors.ts";
 import type { DaemonClient } from "./daemon/client.ts";
+import type { Merge } from "./merge.ts";
 
 /** A writable disk that a VMM, or any program, can open at `path`. Disposing drops what was not sealed. */
 export interface ExportedDisk extends AsyncDisposable {
@@ -26,21 +27,28 @@ function memoryName(snapshotId: string): string {
   return `memory-${snapshotId}`;
 }
 
-/** The server's view of what the storage daemon exports. */
+/** The server's view of what the storage daemon exports. An export keeps its layers pinned. */
 export class Storage {
   /** Users by name, least recently used first. */
   private readonly memories = new Map<string, number>();
   private readonly removing = new Map<string, Promise<void>>();
+  private readonly held = new Map<string, { layers: readonly string[]; pins: Disposable }>();
 
   constructor(
-    private readonly daemon: DaemonClient,
+    readonly daemon: DaemonClient,
     private readonly mount: string,
+    private readonly pin: (layers: readonly string[]) => Disposable,
   ) {}
 
-  async exportDisk(layers: readonly string[], size: number): Promise<ExportedDisk> {
+  /** A disk for a `tool` of the host's is always a plain file. */
+  async exportDisk(layers: readonly string[], size: number, user: "guest" | "tool" = "guest"): Promise<ExportedDisk> {
     const name = `disk-${Bun.randomUUIDv7()}`;
-    await this.daemon.call("export", { name, layers, size, writable: true });
-    return this.disk(name);
+    await using cleanup = new AsyncDisposableStack();
+    const disk = cleanup.use(this.disk(name));
+    this.hold(name, layers);
+    const path = await this.daemon.call("export", { name, layers, size, kind: user === "guest" ? "disk" : "file" });
+    cleanup.move();
+    return { ...disk, path };
   }
 
   /** A disk that is exported already. */
@@ -48,7 +56,7 @@ export class Storage {
     return {
       name,
       path: join(this.mount, name),
-      seal: () => this.daemon.call("seal", { name }),
+      seal: async () => this.hold(name, await this.daemon.call("seal", { name })),
       persist: () => this.daemon.call("persist", { name }),
       [Symbol.asyncDispose]: () => this.remove(name),
     };
@@ -58,7 +66,8 @@ export class Storage {
     using cleanup = new DisposableStack();
     const memory = cleanup.use(this.holdMemory(snapshotId));
     await this.removing.get(memory.name);
-    await this.daemon.call("export", { name: memory.name, layers, size, writable: false });
+    if (!this.held.has(memory.name)) this.hold(memory.name, layers);
+    await this.daemon.call("export", { name: memory.name, layers, size, kind: "memory" });
     cleanup.move();
     return memory;
   }
@@ -77,10 +86,19 @@ export class Storage {
     return { name, path: join(this.mount, name), [Symbol.dispose]: release };
   }
 
-  /** Ends the export of a deleted snapshot's memory. */
+  /** Ends the export of a snapshot's memory, unless a guest maps it. */
   forgetMemory(snapshotId: string): void {
     const name = memoryName(snapshotId);
     if (this.memories.get(name) === 0) this.evict(name);
+  }
+
+  /** Moves every disk that has the merge's run onto the merged layer. A mapped memory file stays as it is. */
+  async rebase(merge: Merge): Promise<void> {
+    const affected = [...this.held].filter(([, { layers }]) => layers.includes(merge.run.at(-1) as string));
+    for (const [name] of affected.filter(([name]) => !this.memories.has(name))) {
+      const layers = await this.daemon.call("rebase", { name, ...merge });
+      if (layers && this.held.has(name)) this.hold(name, layers);
+    }
   }
 
   /** Each export's name, with the layer files that it needs. */
@@ -88,11 +106,22 @@ export class Storage {
     return new Map(Object.entries((await this.daemon.call("status", {})).exports));
   }
 
+  /** At start-up: pins the layers of the exports that an earlier server left. */
+  async inherit(): Promise<void> {
+    for (const [name, layers] of await this.exports()) this.hold(name, layers);
+  }
+
   /** Ends every export but these disks and the memory files that are held. */
   async sweep(disks: ReadonlySet<string>): Promise<void> {
     for (const name of (await this.exports()).keys()) {
       if (!disks.has(name) && !this.memories.has(name)) await this.remove(name);
     }
+  }
+
+  private hold<Layers extends readonly string[]>(name: string, layers: Layers): Layers {
+    using _previous = this.held.get(name)?.pins;
+    this.held.set(name, { layers, pins: this.pin(layers) });
+    return layers;
   }
 
   private evict(name: string): void {
@@ -104,6 +133,8 @@ export class Storage {
   }
 
   private async remove(name: string): Promise<void> {
+    using _pins = this.held.get(name)?.pins;
+    this.held.delete(name);
     await unlink(join(this.mount, name)).catch((error: unknown) => {
       if (codeOf(error) !== "ENOENT" && codeOf(error) !== "ENOTCONN") throw error;
     });

@@ -4,7 +4,7 @@ import { BlockMap } from "./block-map.ts";
 import { BLOCK } from "./device.ts";
 import { Extents, ZEROED } from "./extents.ts";
 import { readFully, writeFullySync } from "./io.ts";
-import { Layer } from "./layer.ts";
+import { Layer, localData } from "./layer.ts";
 import type { LayerFolder } from "./layer-folder.ts";
 import type { Stack } from "./stack.ts";
 
@@ -38,7 +38,8 @@ export class TopLayer {
 
   constructor(
     private readonly folder: LayerFolder,
-    private readonly below: Stack,
+    /** It may be swapped for one that reads the same. */
+    public below: Stack,
   ) {}
 
   get empty(): boolean {
@@ -121,7 +122,7 @@ export class TopLayer {
         throw error;
       });
     };
-    return { layer: new Layer(file.id, file.fd, extents), persist };
+    return { layer: new Layer(file.id, localData(file.fd), extents), persist };
   }
 
   /** Throws away a layer that was not sealed. */

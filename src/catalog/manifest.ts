@@ -14,6 +14,8 @@ export interface Blueprint extends Shape {
   agentProtocol: number;
   /** The template's, without the sandbox's own variables. */
   defaults: GuestDefaults;
+  /** How many of the lowest disk layers are the template's, which other stacks share and compaction leaves alone. */
+  sharedLayers?: number;
   /** The image that the template was built from. */
   image?: { reference: string; digest: string };
 }
@@ -32,6 +34,26 @@ export interface Snapshot {
   manifest: Manifest;
   state: Buffer;
   createdAt: number;
+}
+
+/** One of a manifest's stacks. `layers` is the manifest's own array. */
+export interface ManifestStack {
+  layers: string[];
+  bytes: number;
+  /** How many of its lowest layers compaction must leave alone. */
+  shared: number;
+}
+
+/** Storage, upload and compaction know a manifest's layers only through this. */
+export function stacksOf(manifest: Manifest): ManifestStack[] {
+  return [
+    { layers: manifest.disk, bytes: megabytes(manifest.diskSizeMB), shared: manifest.sharedLayers ?? 0 },
+    { layers: manifest.memory, bytes: megabytes(manifest.memoryMB), shared: 1 },
+  ];
+}
+
+export function layersOf(manifest: Manifest): string[] {
+  return [...new Set(stacksOf(manifest).flatMap(({ layers }) => layers))];
 }
 
 export function megabytes(count: number): number {

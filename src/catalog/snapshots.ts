@@ -4,7 +4,7 @@ import type { Logger } from "../base/log.ts";
 import type { Database } from "../db/database.ts";
 import { sandboxes, snapshotLayers, snapshots, tags } from "../db/schema.ts";
 import type { Layers } from "./layers.ts";
-import { MANIFEST_VERSION, type Manifest, type Snapshot } from "./manifest.ts";
+import { layersOf, MANIFEST_VERSION, type Manifest, type Snapshot } from "./manifest.ts";
 import { Pins } from "./pins.ts";
 
 /** A snapshot that will not be removed until this is disposed. */
@@ -36,7 +36,7 @@ export class Snapshots {
 
   /** Its layers must be durable already. Call it in the transaction that makes something point at it. */
   add(snapshot: Snapshot): void {
-    const layers = JSON.stringify([...snapshot.manifest.disk, ...snapshot.manifest.memory]);
+    const layers = JSON.stringify(layersOf(snapshot.manifest));
     this.db.orm.insert(snapshots).values(snapshot).run();
     this.db.orm.insert(snapshotLayers).select(sql`SELECT ${snapshot.id}, value FROM json_each(${layers})`).run();
   }
@@ -61,7 +61,7 @@ export class Snapshots {
         const removed = this.db.orm.delete(snapshots).where(doomed).returning({ manifest: snapshots.manifest }).get();
         if (!removed) continue;
         this.onRemoved(id);
-        this.layers.collect([...removed.manifest.disk, ...removed.manifest.memory]);
+        this.layers.collect(layersOf(removed.manifest));
       }
     } catch (error) {
       this.log.warn(`Cannot remove unused snapshots: ${messageOf(error)}`);

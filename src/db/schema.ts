@@ -40,7 +40,7 @@ export const templates = sqliteTable(
   "templates",
   {
     id: text().primaryKey(),
-    kind: text({ enum: ["template", "snapshot"] }).notNull(),
+    kind: text({ enum: ["template", "snapshot", "volume"] }).notNull(),
     name: text().unique(),
     /** For a snapshot, the sandbox that it was taken from. */
     sandboxId: text("sandbox_id"),

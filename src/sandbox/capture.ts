@@ -42,7 +42,7 @@ export class Capturer {
     await halt.begin(options.sync ?? false);
     // A VMM holds disk writes back until it saves its state, so the disk is sealed second.
     const { state, changes } = await vm.save(out);
-    const disk = await this.sealDisk(instance);
+    const disk = await instance.disk.seal();
     if (!options.final) await halt.resume();
 
     await allFinished([instance.disk.persist(), changes().then((changed) => pages.seal(changed))]);
@@ -57,19 +57,13 @@ export class Capturer {
   async captureDisk(instance: Instance, options: CaptureOptions): Promise<HeldSnapshot> {
     await using halt = new Halt(instance);
     await halt.begin(true);
-    const disk = await this.sealDisk(instance);
+    const disk = await instance.disk.seal();
     if (!options.final) await halt.resume();
 
     await instance.disk.persist();
     const snapshot = this.commit(instance, { disk, memory: [], state: new Uint8Array() }, options);
     halt.forever();
     return await this.makeDurable(snapshot);
-  }
-
-  private async sealDisk(instance: Instance): Promise<string[]> {
-    const layers = await instance.disk.seal();
-    instance.keepDiskLayers(this.layers.pin(layers));
-    return layers;
   }
 
   private commit({ blueprint }: Instance, { state, ...stacks }: Contents, options: CaptureOptions): Snapshot {

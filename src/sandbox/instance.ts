@@ -33,7 +33,6 @@ export class Instance implements AsyncDisposable {
   blueprint: Blueprint;
   memory: string[];
   private readonly owned: AsyncDisposableStack;
-  private diskPins: Disposable | undefined;
   private stopping: Promise<void> | undefined;
 
   constructor(parts: InstanceParts) {
@@ -55,16 +54,10 @@ export class Instance implements AsyncDisposable {
     });
   }
 
-  /** Keeps the disk's sealed layers, even those of a capture that failed, until the guest stops. */
-  keepDiskLayers(pins: Disposable): void {
-    using _previous = this.diskPins;
-    this.diskPins = pins;
-  }
-
   /** Kills the guest. Whoever is talking to it is told `why`. */
   stop(why: string): Promise<void> {
     this.agent.close(new AenvError("unreachable", why));
-    this.stopping ??= this.owned.disposeAsync().finally(() => this.diskPins?.[Symbol.dispose]());
+    this.stopping ??= this.owned.disposeAsync();
     return this.stopping;
   }
 

@@ -5,7 +5,6 @@ import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
 import { randomId } from "../base/ids.ts";
 import type { ExportedDisk, Storage } from "../block/storage.ts";
-import type { Layers } from "../catalog/layers.ts";
 import { type Blueprint, type Manifest, megabytes, type Snapshot } from "../catalog/manifest.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Identity } from "../guest/agent.ts";
@@ -23,7 +22,6 @@ export interface LauncherParts {
   storage: Storage;
   network: Network;
   snapshots: Snapshots;
-  layers: Layers;
   /** Holds a folder for each run, on tmpfs. */
   runs: string;
 }
@@ -65,9 +63,8 @@ export class Launcher {
 
   /** Starts the kernel on a disk stack. */
   async boot(wanted: Omit<Blueprint, "agentProtocol">, layers: string[], identity: Identity): Promise<Instance> {
-    const blueprint = { ...wanted, agentProtocol: 0 };
+    const blueprint = { sharedLayers: layers.length, ...wanted, agentProtocol: 0 };
     await using owned = new AsyncDisposableStack();
-    owned.use(this.parts.layers.pin(layers));
     const { site, ...devices } = await this.prepare(blueprint, layers, owned);
     const vm = owned.use(await this.vmm.boot(site, blueprint, this.parts.bootFiles));
     const parts = { ...devices, vm, identity, blueprint, memory: [] };

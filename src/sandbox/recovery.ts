@@ -61,7 +61,6 @@ export async function recover(parts: RecoveryParts): Promise<void> {
       if (!exports.has(run.disk)) throw new Error("the storage daemon ended while the server was down");
       const last = snapshots.manifest(record.snapshotId);
       const instance = await launcher.adopt(run, process, last, identityOf(record, last));
-      instance.keepDiskLayers(layers.pin(exports.get(run.disk) ?? []));
       sandboxes.track(record, instance);
       kept.runs.add(run.id);
       kept.disks.add(run.disk);

@@ -63,10 +63,16 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   home.mountRuntime();
   whenEmpty(() => home.unmountRuntime());
   const mount = join(home.runtime, "exports");
-  const paths = { layers: home.layers, mount, socket: join(home.runtime, "storage.sock") };
+  const paths = {
+    layers: home.layers,
+    cache: join(home.path, "cache"),
+    mount,
+    socket: join(home.runtime, "storage.sock"),
+  };
   const daemon = await DaemonClient.open(shim, { ...paths, log: join(home.path, "storage.log") });
   whenEmpty(() => daemon.stop());
-  const storage = new Storage(daemon, mount);
+  const storage = new Storage(daemon, mount, (ids) => layers.pin(ids));
+  await storage.inherit();
 
   const tools = new NetworkTools(shim);
   const host = await HostNetwork.open(tools, home.tag);
@@ -75,7 +81,7 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   const network = owned.use(new Network(tools, host, resolvers, new Set(await host.slots()), log));
 
   const vmm = await chooseVmm(config, { shim, home, network, bootFiles, log });
-  const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, layers, runs: home.runs });
+  const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, runs: home.runs });
   const capturer = new Capturer(db, layers, snapshots, vmm.identity);
   const events = owned.use(new Events(db, log));
   const roster = new Roster(records, events);

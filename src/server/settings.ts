@@ -57,6 +57,25 @@ function apiKey(text: string): string {
   return text;
 }
 
+function size(text: string): number {
+  const [, amount, prefix = "", binary] = /^(\d+(?:\.\d+)?) *(?:([kmgt])(i)?)?b?$/i.exec(text) ?? [];
+  const bytes = Math.floor(Number(amount) * (binary ? 1024 : 1000) ** " kmgt".indexOf(prefix.toLowerCase() || " "));
+  if (!(bytes >= 2 ** 24)) throw new Error("a size of at least 16MiB, such as 512MiB or 100GB");
+  return bytes;
+}
+
+function storeUrl(text: string): string {
+  if (/^s3:\/\/[a-z0-9][a-z0-9.-]+(\/|$)/i.test(text)) return text.replace(/^s3/i, "s3");
+  if (/^\w+:\/\//.test(text)) throw new Error("a folder, or s3://bucket/prefix");
+  return resolve(text);
+}
+
+/** `registry=mirror`, or a mirror alone for Docker Hub. */
+function mirror(text: string): { registry: string; mirror: string } {
+  const [registry = "", target = ""] = text.includes("=") ? text.split("=") : ["docker.io", text];
+  return { registry: hostName(registry), mirror: hostName(target.replace(/^https?:\/\/|\/$/g, "")) };
+}
+
 function hostName(text: string): string {
   if (!/^[a-z0-9.-]+(:\d{1,5})?$/i.test(text)) throw new Error("a host name, with or without a port");
   return text.toLowerCase();
@@ -96,6 +115,41 @@ export const SETTINGS = {
     env: "AENV_KERNEL",
     description: "An uncompressed guest kernel, with virtio-mmio, -blk and -net built in, to use for new templates",
     parse: (text: string): string => resolve(text),
+  },
+  store: {
+    env: "AENV_STORE",
+    description:
+      "Where templates, snapshots and paused sandboxes are kept: a folder or s3://bucket/prefix. Without one, store in the home",
+    parse: storeUrl,
+  },
+  cacheSize: {
+    env: "AENV_CACHE_SIZE",
+    description: "How much of what is in the store or a registry is also kept on the local disk",
+    fallback: "50GiB",
+    parse: size,
+  },
+  storeGrace: {
+    env: "AENV_STORE_GRACE",
+    description: "Seconds that an unused layer stays in the store. Every host of one store needs the same value",
+    fallback: "300",
+    parse: integer(1, 604_800),
+  },
+  blockExport: {
+    env: "AENV_BLOCK_EXPORT",
+    description: "How guests get their disks: auto, ublk or fuse",
+    fallback: "auto",
+    parse: oneOf("auto", "ublk", "fuse"),
+  },
+  registryMirrors: {
+    env: "AENV_REGISTRY_MIRRORS",
+    description: "Mirrors to try before a registry, each as registry=mirror",
+    parse: listOf(mirror),
+  },
+  imageMetadataKey: {
+    env: "AENV_IMAGE_METADATA_KEY",
+    description: "A create whose metadata has this key starts from the image that it names",
+    fallback: "aenv.image",
+    parse: String,
   },
   searchRegistries: {
     env: "AENV_SEARCH_REGISTRIES",

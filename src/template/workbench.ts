@@ -17,7 +17,7 @@ export class Workbench {
     return {
       derive: (key, parent, sizeBytes, fill) =>
         this.cached(key, pins, async () => {
-          await using disk = await this.storage.exportDisk(parent, sizeBytes);
+          await using disk = await this.storage.exportDisk(parent, sizeBytes, "tool");
           await fill(disk.path);
           const stack = await disk.seal();
           pins.use(this.layers.pin(stack));

@@ -19,8 +19,8 @@ import { timed } from "./measure.ts";
 
 const CHUNK = 1 << 20;
 
-function flatten(pool, layers, size, path) {
-  const stack = pool.acquire(layers, size);
+async function flatten(pool, layers, size, path) {
+  const stack = await pool.acquire(layers, size);
   const fd = openSync(path, "w");
   ftruncateSync(fd, size);
   const buffer = Buffer.alloc(CHUNK);
@@ -48,8 +48,8 @@ export async function bareTemplate(server, name) {
   const { manifest, state } = storedSnapshot(server, name);
   const folder = mkdtempSync(join(tmpdir(), "bare"));
   const pool = new LayerPool(new LayerFolder(shim, join(server.home, "layers")));
-  flatten(pool, manifest.memory, manifest.memoryMB * 2 ** 20, join(folder, "memory"));
-  flatten(pool, manifest.disk, manifest.diskSizeMB * 2 ** 20, join(folder, "disk"));
+  await flatten(pool, manifest.memory, manifest.memoryMB * 2 ** 20, join(folder, "memory"));
+  await flatten(pool, manifest.disk, manifest.diskSizeMB * 2 ** 20, join(folder, "disk"));
   await sh('sync -f "$1"', folder);
   const { kind, accelerator } = manifest.vmm;
   const firecracker = process.env.AENV_FIRECRACKER_BIN ?? "firecracker";

@@ -49,7 +49,12 @@ async function start(shim: Shim, paths: DaemonPaths & { log: string }): ReturnTy
   shim.raw.unmount(Buffer.from(`${paths.mount}\0`));
   mkdirSync(paths.mount, { recursive: true });
   const log = openSync(paths.log, "a", 0o600);
-  const flags = [`--layers=${paths.layers}`, `--mount=${paths.mount}`, `--socket=${paths.socket}`];
+  const flags = [
+    `--cache=${paths.cache}`,
+    `--layers=${paths.layers}`,
+    `--mount=${paths.mount}`,
+    `--socket=${paths.socket}`,
+  ];
   const daemon = Bun.spawn([...selfCommand(), "storage-daemon", ...flags], {
     cwd: "/",
     detached: true,

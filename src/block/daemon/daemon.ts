@@ -1,4 +1,5 @@
 /** The storage daemon: serves every guest's disk and memory. It runs apart from the server, and outlives it. */
+
 import { rmSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { Shim } from "../../../native-ffi/shim/shim.ts";
@@ -9,6 +10,7 @@ import { FuseChannel } from "../fuse/channel.ts";
 import { FuseFilesystem } from "../fuse/filesystem.ts";
 import { LayerFolder } from "../layer-folder.ts";
 import { LayerPool } from "../layer-pool.ts";
+import { mergeTop } from "../merge.ts";
 import { Exports } from "./exports.ts";
 import { DAEMON_PROTOCOL, type DaemonMethods, type DaemonPaths, type DaemonReply } from "./protocol.ts";
 
@@ -43,13 +45,18 @@ export async function runStorageDaemon(paths: DaemonPaths): Promise<void> {
   const shim = new Shim(assetPath("shim.so"));
   shim.call("raise_file_limit");
   const report = throttledReporter();
-  const exports = new Exports(new LayerPool(new LayerFolder(shim, paths.layers)), report);
+  const pool = new LayerPool(new LayerFolder(shim, paths.layers));
+  const exports = new Exports(pool, paths.mount, report);
   const stopped = Promise.withResolvers<void>();
   const methods: DaemonMethods = {
     status: () => ({ protocol: DAEMON_PROTOCOL, pid: process.pid, exports: exports.filesInUse() }),
     export: (request) => exports.add(request),
     seal: ({ name }) => exports.disk(name).seal(),
     persist: ({ name }) => exports.disk(name).persist(),
+    configure: async ({ env }) => void Object.assign(process.env, env),
+    merge: ({ layers, size }) => mergeTop(pool, layers, size),
+    rebase: ({ name, ...merge }) => exports.disk(name).rebase(merge),
+    stored: ({ id }) => pool.stored(id),
     stop: () => {
       shim.call("unmount", paths.mount);
       stopped.resolve();

@@ -1,3 +1,5 @@
+import { join } from "node:path";
+import { SingleFlight } from "../../base/async.ts";
 import { AenvError } from "../../base/errors.ts";
 import { Disk } from "../disk.ts";
 import { ROOT_NODE } from "../fuse/abi.ts";
@@ -14,19 +16,25 @@ interface Export extends ExportedFile {
 export class Exports implements FileTable {
   private readonly names = new Map<string, Export>();
   private readonly nodes = new Map<number, Export>();
+  private readonly adding = new SingleFlight<void>();
   private lastNode: number = ROOT_NODE;
 
   constructor(
     private readonly pool: LayerPool,
+    private readonly mount: string,
     private readonly onError: (error: unknown) => void,
   ) {}
 
-  add({ name, layers, size, writable }: ExportRequest): void {
-    if (this.names.has(name)) return;
-    const device = writable ? new Disk(this.pool, layers, size) : this.pool.acquire(layers, size);
-    const file = { node: ++this.lastNode, device };
-    this.names.set(name, file);
-    this.nodes.set(file.node, file);
+  /** Returns the path to open. */
+  async add({ name, layers, size, kind }: ExportRequest): Promise<string> {
+    await this.adding.run(name, async () => {
+      if (this.names.has(name)) return;
+      const device = await (kind === "memory" ? this.pool.acquire(layers, size) : Disk.open(this.pool, layers, size));
+      const file = { node: ++this.lastNode, device };
+      this.names.set(name, file);
+      this.nodes.set(file.node, file);
+    });
+    return join(this.mount, name);
   }
 
   byName(name: string): Export | undefined {

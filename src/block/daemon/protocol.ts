@@ -1,5 +1,7 @@
 /** What the server asks of the storage daemon, as lines of JSON on a Unix socket. */
+
 import type { ErrorKind } from "../../base/errors.ts";
+import type { Merge } from "../merge.ts";
 
 /** A daemon outlives the server that started it, so a newer server must be able to tell what it speaks. */
 export const DAEMON_PROTOCOL = 1;
@@ -10,7 +12,24 @@ export interface ExportRequest {
   /** Lowest first. */
   layers: readonly string[];
   size: number;
-  writable: boolean;
+  /** A `memory` is read-only. A `disk` is a guest's, and need not be a file in the mount. */
+  kind: "memory" | "disk" | "file";
+}
+
+/** Each server sends its own, since the daemon may be older than it. */
+export interface DaemonSettings {
+  store: string;
+  cacheBytes: number;
+  blockExport: "auto" | "ublk" | "fuse";
+  /** The variables that say how to reach the store and registries. */
+  env: Record<string, string>;
+}
+
+export interface CacheUsage {
+  bytes: number;
+  limit: number;
+  /** From the store and registries since the daemon started, before decompression. */
+  fetchedBytes: number;
 }
 
 export interface DaemonStatus {
@@ -22,10 +41,15 @@ export interface DaemonStatus {
 
 export interface DaemonMethods {
   status(request: object): DaemonStatus;
-  /** Does nothing if the name exists. */
-  export(request: ExportRequest): void;
+  configure(request: DaemonSettings): Promise<void>;
+  /** Returns the path to open. Does nothing else if the name exists. */
+  export(request: ExportRequest): Promise<string>;
   seal(request: { name: string }): string[];
   persist(request: { name: string }): Promise<void>;
+  merge(request: { layers: readonly string[]; size: number }): Promise<Merge>;
+  rebase(request: Merge & { name: string }): Promise<string[] | undefined>;
+  /** The layer is in the store, so its file becomes cache. */
+  stored(request: { id: string }): Promise<void>;
   /** Unmounts and exits. */
   stop(request: object): void;
 }
@@ -38,6 +62,7 @@ export interface DaemonReply {
 
 export interface DaemonPaths {
   layers: string;
+  cache: string;
   mount: string;
   socket: string;
 }

@@ -22,7 +22,7 @@ export const Opcode = {
   fallocate: 43,
 } as const;
 
-export const InHeader = { opcode: 4, unique: 8, node: 16, bytes: 40 } as const;
+export const InHeader = { length: 0, opcode: 4, unique: 8, node: 16, bytes: 40 } as const;
 export const OutHeader = { length: 0, error: 4, unique: 8, bytes: 16 } as const;
 
 /** fuse_read_in and fuse_write_in, whose data follows it. */

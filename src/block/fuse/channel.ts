@@ -44,6 +44,11 @@ export class FuseChannel {
     }
   }
 
+  /** A copy of the current request. Putting it back in `request` makes it the current one again. */
+  saveRequest(): Buffer {
+    return Buffer.from(this.request.subarray(0, this.request.readUInt32LE(InHeader.length)));
+  }
+
   /** Answers a request, by default the current one, with the first `length` bytes of `body` or with an errno. */
   reply(length: number, errno = 0, request: Buffer = this.request): void {
     const { output } = this;

@@ -2,6 +2,7 @@ import { constants as files } from "node:fs";
 import { constants } from "node:os";
 import { codeOf } from "../../base/errors.ts";
 import { BLOCK, type Readable, type Writable } from "../device.ts";
+import { Miss } from "../miss.ts";
 import * as abi from "./abi.ts";
 import type { FuseChannel } from "./channel.ts";
 
@@ -32,13 +33,25 @@ export class FuseFilesystem {
   ) {}
 
   serve(): Promise<void> {
-    return this.channel.run(() => {
-      try {
-        this.dispatch();
-      } catch (error) {
-        this.fail(error);
+    return this.channel.run(() => this.handle());
+  }
+
+  /** A request that misses is put aside, so that it delays no other. */
+  private handle(): void {
+    try {
+      this.dispatch();
+    } catch (thrown) {
+      if (!(thrown instanceof Miss)) {
+        this.fail(thrown);
+        return;
       }
-    });
+      const request = this.channel.saveRequest();
+      const again = (): void => {
+        request.copy(this.channel.request);
+        this.handle();
+      };
+      thrown.loaded.then(again, (error: unknown) => this.fail(error, request));
+    }
   }
 
   private dispatch(): void {
@@ -110,7 +123,7 @@ export class FuseFilesystem {
       this.channel.reply(0);
       return;
     }
-    const request = Buffer.from(this.channel.request.subarray(0, BODY));
+    const request = this.channel.saveRequest();
     flushing.then(
       () => this.channel.reply(0, 0, request),
       (error: unknown) => this.fail(error, request),

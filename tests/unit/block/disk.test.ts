@@ -6,6 +6,7 @@ import * as fc from "fast-check";
 import { Disk } from "../../../src/block/disk.ts";
 import { LayerFolder } from "../../../src/block/layer-folder.ts";
 import { LayerPool } from "../../../src/block/layer-pool.ts";
+import { applyMerge, mergeTop } from "../../../src/block/merge.ts";
 import { shim } from "../../support/shim.ts";
 
 const BLOCK = 4096;
@@ -32,16 +33,16 @@ const range = fc
     return { offset, length: Math.min(Math.ceil(length / unit) * unit, SIZE - offset) };
   });
 const step = fc.record({
-  kind: fc.constantFrom("write", "write", "write", "discard", "read", "seal", "reopen"),
+  kind: fc.constantFrom("write", "write", "write", "discard", "read", "seal", "seal", "compact", "reopen"),
   range,
   seed: fc.nat(5),
 });
 
-test("a disk behaves as a plain array through writes, discards, seals and reopening", async () => {
+test("a disk behaves as a plain array through writes, discards, seals, compaction and reopening", async () => {
   const property = fc.asyncProperty(fc.array(step, { maxLength: 40, size: "max" }), async (steps) => {
     const model = Buffer.alloc(SIZE);
     const sealed = [];
-    let disk = new Disk(pool, [], SIZE);
+    let disk = await Disk.open(pool, [], SIZE);
     for (const { kind, range, seed } of steps) {
       const { offset, length } = range;
       if (kind === "write") disk.write(pattern(length, seed), offset);
@@ -50,17 +51,24 @@ test("a disk behaves as a plain array through writes, discards, seals and reopen
       if (kind === "read")
         expect(read(disk, offset, length).equals(model.subarray(offset, offset + length))).toBe(true);
       if (kind === "seal" || kind === "reopen") sealed.push([disk.seal(), Buffer.from(model)]);
+      if (kind === "compact" && sealed.length > 0) {
+        await disk.persist();
+        const [layers, then] = sealed.at(-1);
+        const merge = await mergeTop(pool, layers, SIZE);
+        if (merge.run.length > 0) sealed.push([applyMerge(layers, merge), then]);
+        if (merge.run.length > 0) expect(await disk.rebase(merge)).toEqual(sealed.at(-1)[0]);
+      }
       if (kind === "reopen") {
         await disk.persist();
         await disk[Symbol.asyncDispose]();
-        disk = new Disk(pool, sealed.at(-1)[0], SIZE);
+        disk = await Disk.open(pool, sealed.at(-1)[0], SIZE);
       }
     }
     expect(read(disk).equals(model)).toBe(true);
     await disk.persist();
     await disk[Symbol.asyncDispose]();
     for (const [layers, then] of sealed) {
-      await using old = new Disk(pool, layers, SIZE);
+      await using old = await Disk.open(pool, layers, SIZE);
       expect(read(old).equals(then)).toBe(true);
     }
   });
@@ -68,7 +76,7 @@ test("a disk behaves as a plain array through writes, discards, seals and reopen
 });
 
 test("rewriting or discarding blocks does not grow the top layer, and an untouched disk has none", async () => {
-  await using disk = new Disk(pool, [], 2 ** 40);
+  await using disk = await Disk.open(pool, [], 2 ** 40);
   disk.write(Buffer.alloc(BLOCK), 0);
   disk.discard(0, disk.size);
   expect(disk.files).toEqual([]);
@@ -83,17 +91,17 @@ test("rewriting or discarding blocks does not grow the top layer, and an untouch
 test("a run longer than one index entry, far into a large disk, reopens whole", async () => {
   const data = Buffer.from(crypto.getRandomValues(new Uint8Array(20 << 20)));
   const offset = 3 * 2 ** 40;
-  const disk = new Disk(pool, [], 2 ** 42);
+  const disk = await Disk.open(pool, [], 2 ** 42);
   disk.write(data, offset);
   const layers = disk.seal();
   await disk.persist();
   await disk[Symbol.asyncDispose]();
-  await using reopened = new Disk(pool, layers, 2 ** 42);
+  await using reopened = await Disk.open(pool, layers, 2 ** 42);
   expect(read(reopened, offset, data.length).equals(data)).toBe(true);
 });
 
 test("a damaged layer is refused by name, or reads within its bounds", async () => {
-  const disk = new Disk(pool, [], SIZE);
+  const disk = await Disk.open(pool, [], SIZE);
   for (const block of [1, 5, 9]) disk.write(pattern(BLOCK, block), block * BLOCK);
   const [id] = disk.seal();
   await disk.persist();
@@ -104,13 +112,13 @@ test("a damaged layer is refused by name, or reads within its bounds", async () 
   const damage = fc.array(fc.tuple(place, fc.nat(255)), { minLength: 1, maxLength: 4 });
 
   let refused = 0;
-  const property = fc.property(damage, fc.option(fc.nat(whole.length), { freq: 2 }), (edits, cut) => {
+  const property = fc.asyncProperty(damage, fc.option(fc.nat(whole.length), { freq: 2 }), async (edits, cut) => {
     const bytes = Buffer.from(whole);
     for (const [at, value] of edits) bytes[at] = value;
     writeFileSync(folder.path("damaged"), bytes.subarray(0, cut ?? undefined));
     let stack;
     try {
-      stack = pool.acquire(["damaged"], SIZE);
+      stack = await pool.acquire(["damaged"], SIZE);
     } catch (error) {
       expect(error.message).toStartWith("Cannot open the layer damaged: it is damaged");
       refused++;
@@ -119,6 +127,6 @@ test("a damaged layer is refused by name, or reads within its bounds", async () 
     expect(read(stack)).toHaveLength(SIZE);
     pool.release(stack);
   });
-  fc.assert(property, { seed: 2, numRuns: 1000 });
+  await fc.assert(property, { seed: 2, numRuns: 1000 });
   expect(refused).toBeGreaterThan(500);
 });
