@@ -3,6 +3,8 @@ const word = "i64_fast";
 const data = "ptr";
 
 export const SYMBOLS = {
+  lz4_decode: [data, word, data, word],
+
   submit: [word, word, word, data],
   epoll_create: [],
   epoll_arm: [word, word, word, word],
