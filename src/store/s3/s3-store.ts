@@ -6,6 +6,7 @@ import {
   HeadObjectCommand,
   ListMultipartUploadsCommand,
   ListObjectsV2Command,
+  ListPartsCommand,
 } from "@aws-sdk/client-s3";
 import { AenvError, explain } from "../../base/errors.ts";
 import { checkKey, checkPrefix, isKey, noSuchObject, tooShort } from "../keys.ts";
@@ -131,7 +132,9 @@ export class S3Store implements Store {
           client.send(new ListMultipartUploadsCommand({ Bucket, Prefix, ...markers }), options),
         );
         for (const { Key, UploadId, Initiated } of page.Uploads ?? []) {
-          if (!Key?.startsWith(Prefix) || !Initiated || Initiated >= before) continue;
+          if (!Key?.startsWith(Prefix)) continue;
+          const began = Initiated ?? (await this.firstPartTime(Key, UploadId));
+          if (!began || began >= before) continue;
           await this.bucket.find(({ client, options }) =>
             client.send(new AbortMultipartUploadCommand({ Bucket, Key, UploadId }), options),
           );
@@ -140,6 +143,13 @@ export class S3Store implements Store {
         markers = { KeyMarker: page.NextKeyMarker, UploadIdMarker: page.NextUploadIdMarker };
       }
     });
+  }
+
+  /** Some servers do not say when an upload began. One without parts takes no room. */
+  private async firstPartTime(Key: string, UploadId: string | undefined): Promise<Date | undefined> {
+    const input = { Bucket: this.settings.bucket, Key, UploadId, MaxParts: 1 };
+    const page = await this.bucket.find(({ client, options }) => client.send(new ListPartsCommand(input), options));
+    return page?.Parts?.[0]?.LastModified;
   }
 
   private async range(key: string, offset: number, length: number, attempt: Attempt): Promise<Buffer> {

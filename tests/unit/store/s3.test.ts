@@ -1,0 +1,143 @@
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "bun:test";
+import { randomBytes } from "node:crypto";
+import { CreateMultipartUploadCommand, ListMultipartUploadsCommand, UploadPartCommand } from "@aws-sdk/client-s3";
+import { openStore } from "../../../src/store/open.ts";
+import { BUCKET, faultyProxy, noS3, PREFIX, startS3 } from "../../support/s3.ts";
+import { chunksOf, failureOf, MIB, storeSuite } from "./suite.ts";
+
+const QUICK = { stallMs: 15_000, retryMs: [1, 1, 1] };
+const open = (env, patience = QUICK) => openStore(env.AENV_STORE, env, patience);
+
+describe.skipIf(!!noS3)(`S3${noS3 ? ` (${noS3})` : ""}`, () => {
+  let s3, proxy;
+  beforeAll(async () => {
+    s3 = await startS3();
+    proxy = await faultyProxy(s3);
+  }, 180_000);
+  afterEach(() => {
+    proxy.fault = undefined;
+  });
+  afterAll(async () => {
+    await proxy?.stop();
+    await s3?.stop();
+  });
+
+  const unfinished = async () =>
+    ((await s3.client.send(new ListMultipartUploadsCommand({ Bucket: BUCKET }))).Uploads ?? []).map(({ Key }) => Key);
+
+  /** Fails the first attempt at each request. */
+  function failOnce(fault, matches = (_) => true) {
+    const seen = new Set();
+    proxy.fault = (request) => {
+      const name = `${request.method} ${request.key} ${request.query} ${request.range}`;
+      if (seen.has(name) || !matches(request)) return undefined;
+      seen.add(name);
+      return fault;
+    };
+    return seen;
+  }
+
+  storeSuite(() => open(s3.env));
+
+  test("opens without a request", async () => {
+    const before = proxy.requests.length;
+    await open(proxy.env);
+    expect(proxy.requests.length).toBe(before);
+  });
+
+  test.each(["error", "truncate", "stall"])("gets past one %s of each request", async (fault) => {
+    const store = await open(proxy.env, fault === "stall" ? { stallMs: 400, retryMs: Array(20).fill(1) } : QUICK);
+    const [key, bytes] = [`faults/${fault}/key`, randomBytes(50_000)];
+    const failed = failOnce(fault);
+    await store.put(key, bytes);
+    expect((await store.get(key)).equals(bytes)).toBe(true);
+    expect((await store.read(key, 5, 40_000)).equals(bytes.subarray(5, 40_005))).toBe(true);
+    expect(await Array.fromAsync(store.list(`faults/${fault}/`))).toMatchObject([{ key }]);
+    expect(failed.size).toBe(5);
+  });
+
+  test("fetches a corrupted object again", async () => {
+    const store = await open(proxy.env);
+    await store.put("corrupt", Buffer.from("manifest"));
+    const failed = failOnce("corrupt");
+    expect([String(await store.get("corrupt")), failed.size]).toEqual(["manifest", 1]);
+  });
+
+  test("finishes an upload in parts whose replies get lost", async () => {
+    const [store, bytes] = [await open(proxy.env), randomBytes(17 * MIB)];
+    const failed = failOnce("truncate", ({ query }) => query.has("uploadId"));
+    await store.put("parts", chunksOf(bytes));
+    expect([(await store.read("parts", 0, bytes.length)).equals(bytes), failed.size]).toEqual([true, 3]);
+  });
+
+  test("aborts an upload whose part keeps failing", async () => {
+    const store = await open(proxy.env);
+    proxy.fault = ({ query }) => (query.get("partNumber") === "2" ? "error" : undefined);
+    const failure = await failureOf(store.put("doomed", chunksOf(Buffer.alloc(17 * MIB))));
+    expect(failure.message).toContain(`doomed in the store ${store.url}: the server answered 500`);
+    expect([await store.stat("doomed"), await unfinished()]).toEqual([undefined, []]);
+  });
+
+  test("gives up on a stall that lasts, or when cancelled", async () => {
+    await (await open(s3.env)).put("stalled", Buffer.alloc(100));
+    const cancel = new AbortController();
+    proxy.fault = ({ key }) => (key ? "stall" : undefined);
+    const hasty = await open(proxy.env, { stallMs: 200, retryMs: [1] });
+    expect((await failureOf(hasty.read("stalled", 0, 100))).message).toContain("stalled for 0.2 s");
+    proxy.fault = ({ key }) => (key ? (cancel.abort(new Error("enough")) ?? "stall") : undefined);
+    expect((await failureOf((await open(proxy.env)).read("stalled", 0, 100, cancel.signal))).message).toContain(
+      "enough",
+    );
+  });
+
+  test("tidies only its own unfinished uploads that are old enough", async () => {
+    const store = await open(s3.env);
+    for (const Key of [`${PREFIX}crashed`, "others"]) {
+      const { UploadId } = await s3.client.send(new CreateMultipartUploadCommand({ Bucket: BUCKET, Key }));
+      await s3.client.send(new UploadPartCommand({ Bucket: BUCKET, Key, UploadId, PartNumber: 1, Body: "part" }));
+    }
+    await store.tidy(new Date(Date.now() - 3_600_000));
+    expect(await unfinished()).toHaveLength(2);
+    await store.tidy(new Date(Date.now() + 3_600_000));
+    expect(await unfinished()).toEqual(["others"]);
+  });
+
+  test("never takes a missing bucket or a wrong secret for a missing object", async () => {
+    for (const [env, message] of [
+      [{ AENV_STORE: "s3://no-such-bucket/x" }, "the bucket does not exist"],
+      [{ AWS_SECRET_ACCESS_KEY: "wrong" }, "AWS_SECRET_ACCESS_KEY"],
+    ] as const) {
+      const store = await open({ ...s3.env, ...env });
+      for (const call of [
+        () => store.get("a"),
+        () => store.stat("a"),
+        () => store.read("a", 0, 1),
+        () => store.put("a", Buffer.alloc(1)),
+      ]) {
+        expect(await failureOf(call())).toMatchObject({
+          kind: "unreachable",
+          message: expect.stringContaining(message),
+        });
+      }
+    }
+  });
+
+  test.each([
+    ["virtual", "path"],
+    ["path", "virtual"],
+  ])("scenario 14: a store that accepts only %s addressing works", async (only, other) => {
+    const strict = await faultyProxy(s3, { only });
+    try {
+      for (const AENV_S3_ADDRESSING of [undefined, ` ${only.toUpperCase()} `]) {
+        const store = await open({ ...strict.env, AENV_S3_ADDRESSING });
+        await store.put(`styles/${only}`, Buffer.from(only));
+        expect(String(await store.get(`styles/${only}`))).toBe(only);
+        expect(strict.requests.at(-1).style).toBe(only);
+      }
+      const wrong = await open({ ...strict.env, AENV_S3_ADDRESSING: other });
+      expect((await failureOf(wrong.get(`styles/${only}`))).kind).toBe("unreachable");
+    } finally {
+      await strict.stop();
+    }
+  });
+});
