@@ -1,6 +1,8 @@
 import { closeSync, ftruncateSync, openSync } from "node:fs";
 import type { Shim } from "../../../native-ffi/shim/shim.ts";
 import { codeOf } from "../../base/errors.ts";
+import { readFully } from "../io.ts";
+import { decodeTrailer, HEADER_BYTES } from "../lsmt.ts";
 
 export const CHUNK_BYTES: number = 64 << 10;
 const PAGE_BYTES = 4096;
@@ -30,6 +32,22 @@ export class CacheFile {
 
   roomFor(first: number, end: number): number {
     return Math.min(end * CHUNK_BYTES, Math.ceil(this.size / PAGE_BYTES) * PAGE_BYTES) - first * CHUNK_BYTES;
+  }
+
+  /** Whether this open file holds all that it takes to open the layer. */
+  hasIndex(): boolean {
+    const holdsFrom = (position: number): boolean =>
+      !this.states.includes(State.absent, Math.floor(position / CHUNK_BYTES));
+    if (holdsFrom(0)) return true;
+    if (this.fd === undefined || !holdsFrom(this.size - HEADER_BYTES)) return false;
+    const trailer = Buffer.allocUnsafe(HEADER_BYTES);
+    try {
+      readFully(this.fd, trailer, 0, HEADER_BYTES, this.size - HEADER_BYTES);
+      return holdsFrom(decodeTrailer(trailer, this.size).indexOffset);
+    } catch {
+      // Whoever reads the index reports what is wrong with it.
+      return false;
+    }
   }
 
   /** Frees the room of chunks that are marked absent. Says if it had to drop all the others too. */

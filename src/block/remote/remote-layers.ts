@@ -6,7 +6,7 @@ import type { LayerData } from "../layer.ts";
 import type { DistantLayers } from "../layer-pool.ts";
 import type { ByteSource } from "../source.ts";
 import { Cache } from "./cache.ts";
-import { type CacheFile, State } from "./cache-file.ts";
+import type { CacheFile } from "./cache-file.ts";
 import { CachedLayer } from "./cached-layer.ts";
 import { Handover } from "./handover.ts";
 import { Attempts, Origin } from "./origin.ts";
@@ -58,8 +58,8 @@ export class RemoteLayers implements DistantLayers {
     try {
       if (!use.layer) {
         const file = this.cache.find(nameOf(id));
-        // Without the index at the layer's end, the opener is about to need the source, and must not wait long for it.
-        if (file && file.states.at(-1) !== State.absent) return this.handle(use, this.attach(use, file));
+        // Without the layer's index the opener is about to need the source, and must not wait long for it.
+        if (file?.hasIndex()) return this.handle(use, this.attach(use, file));
         if (file) this.cache.release(file);
         const size = await withDeadline(sizeOf(use.origin), OPEN_DEADLINE_MS, "Reaching its source");
         this.refuseIfClosed();
