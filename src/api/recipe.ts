@@ -2,18 +2,22 @@
 import { AenvError, explain } from "../base/errors.ts";
 import { sha256 } from "../base/ids.ts";
 import type { Templates } from "../catalog/templates.ts";
+import { archivedImage } from "../image/archive.ts";
 import { digestOf } from "../image/digest.ts";
 import type { Image } from "../image/image.ts";
 import { parseReference } from "../image/reference.ts";
 import type { Password } from "../image/registry/credentials.ts";
+import type { Mirror } from "../image/registry/mirrored.ts";
 import { resolveImage } from "../image/resolve.ts";
 import { MAX_WORD_BYTES } from "../template/expand.ts";
 import type { Origin, Recipe, RecipeStage, RecipeStep, StepType } from "../template/recipe.ts";
-import { FILES_HASH } from "../template/uploads.ts";
+import { FILES_HASH, type Uploads } from "../template/uploads.ts";
 import type { Stage, StartBuild, Step } from "./schemas/templates.ts";
 
 export interface RecipeContext {
   searchRegistries: string[];
+  mirrors?: Mirror[];
+  uploads: Pick<Uploads, "plain">;
   templates: Pick<Templates, "resolve">;
 }
 
@@ -92,9 +96,13 @@ class StageReader {
     else this.credentials.set(origin, password);
   }
 
-  private origin({ fromImage, fromTemplate, fromStage }: Stage): Origin {
-    const given = [fromImage, fromTemplate, fromStage].filter(Boolean);
-    demand(given.length <= 1, "Give only one of fromImage, fromTemplate and fromStage");
+  private origin({ fromImage, fromArchive, fromTemplate, fromStage }: Stage): Origin {
+    const given = [fromImage, fromArchive, fromTemplate, fromStage].filter(Boolean);
+    demand(given.length <= 1, "Give only one of fromImage, fromArchive, fromTemplate and fromStage");
+    if (fromArchive) {
+      demand(FILES_HASH.test(fromArchive), "fromArchive must be the hash of an upload");
+      return { image: async (signal) => archivedImage(await this.context.uploads.plain(fromArchive, signal), signal) };
+    }
     if (fromTemplate) {
       this.snapshotIds.push(this.context.templates.resolve(fromTemplate).tag.snapshotId);
       return { template: fromTemplate };
@@ -109,10 +117,10 @@ class StageReader {
     const reference = text.trim();
     if (reference.toLowerCase() === "scratch") return { image: scratch };
     parseReference(reference);
-    const { searchRegistries } = this.context;
+    const { searchRegistries, mirrors } = this.context;
     const origin: Origin = {
       image: (signal) =>
-        resolveImage(reference, { searchRegistries, credentials: this.credentials.get(origin), signal }),
+        resolveImage(reference, { searchRegistries, mirrors, credentials: this.credentials.get(origin), signal }),
     };
     return origin;
   }

@@ -4,7 +4,6 @@ import type { Image } from "./image.ts";
 import { applyEntries } from "./layer/applier.ts";
 import { decompressed } from "./layer/decompress.ts";
 import { readTar } from "./layer/tar.ts";
-import { checkLayerType } from "./manifest.ts";
 import { makeFilesystem } from "./mkfs.ts";
 
 export interface DiskStacks {
@@ -33,10 +32,10 @@ export interface ConvertOptions {
 const CONVERTER_VERSION: number = 1;
 const PROGRESS_INTERVAL_MS: number = 1000;
 
-/** Turns an image into a stack of disk layers: an empty ext4, then one for each layer of the image. */
+/** Turns an image into a stack: its foreign layers, or else an empty ext4 and a disk layer for each of its own. */
 export async function convertImage(image: Image, options: ConvertOptions): Promise<string[]> {
   const { stacks, applierPath, sizeBytes, signal } = options;
-  for (const layer of image.layers) checkLayerType(layer);
+  if (image.foreignLayers) return image.foreignLayers;
   const report = throttled((line) => options.onProgress(line));
 
   let key = keyOf(`ext4 ${CONVERTER_VERSION} ${sizeBytes}`);

@@ -24,4 +24,6 @@ export interface Image {
   config: ImageConfig;
   /** Lowest first. */
   layers: ImageLayer[];
+  /** The IDs of overlaybd layers that hold the same files as a disk, which needs no conversion. */
+  foreignLayers?: string[];
 }

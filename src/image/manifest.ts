@@ -1,11 +1,13 @@
 import { type Static, type TSchema, Type } from "@sinclair/typebox";
 import { Value } from "@sinclair/typebox/value";
 import { AenvError } from "../base/errors.ts";
+import { digestOf } from "./digest.ts";
 import type { ImageConfig } from "./image.ts";
 import { DIGEST } from "./reference.ts";
 
+export const INDEX_TYPE: string = "application/vnd.oci.image.index.v1+json";
 export const MANIFEST_TYPES: string[] = [
-  "application/vnd.oci.image.index.v1+json",
+  INDEX_TYPE,
   "application/vnd.oci.image.manifest.v1+json",
   "application/vnd.docker.distribution.manifest.list.v2+json",
   "application/vnd.docker.distribution.manifest.v2+json",
@@ -13,6 +15,7 @@ export const MANIFEST_TYPES: string[] = [
 const TAR_LAYER: RegExp =
   /^application\/vnd\.(oci\.image\.layer\.(nondistributable\.)?v1\.tar(\+gzip|\+zstd)?|docker\.image\.rootfs\.diff\.tar(\.gzip|\.zstd)?)$/;
 const OVERLAYBD_ANNOTATION: string = "containerd.io/snapshot/overlaybd/";
+const MAX_INDEX_DEPTH: number = 4;
 const ARCHITECTURE: string = process.arch === "x64" ? "amd64" : process.arch;
 
 /** Go writes an unset list or map as null. */
@@ -29,9 +32,21 @@ const Descriptor = Type.Object({
   size: Type.Integer({ minimum: 0 }),
   annotations: maybe(Type.Record(Type.String(), Type.String())),
   platform: maybe(Platform),
+  artifactType: maybe(Type.String()),
 });
 const Index = Type.Object({ manifests: Type.Array(Descriptor) });
-const Manifest = Type.Object({ config: Descriptor, layers: maybe(Type.Array(Descriptor)) });
+const Manifest = Type.Object({ config: Descriptor, layers: maybe(Type.Array(Descriptor)), subject: maybe(Descriptor) });
+/** The manifest.json of `docker save`. */
+const Saved = Type.Array(
+  Type.Object({
+    Config: Type.String(),
+    RepoTags: maybe(Type.Array(Type.String())),
+    Layers: maybe(Type.Array(Type.String())),
+  }),
+);
+const RootFs = Type.Object({
+  rootfs: Type.Object({ diff_ids: maybe(Type.Array(Type.String({ pattern: DIGEST.source }))) }),
+});
 const Config = Type.Object({
   ...Platform.properties,
   config: maybe(
@@ -55,7 +70,31 @@ export function parseManifest(bytes: Uint8Array): Index | Manifest {
   if ("fsLayers" in document) {
     throw new AenvError("unsupported", "the manifest is in Docker's retired schema 1; push it again with a newer tool");
   }
-  return "manifests" in document ? checked(Index, document, "index") : checked(Manifest, document, "manifest");
+  if (!("manifests" in document)) return checked(Manifest, document, "manifest");
+  return checked(Index, { manifests: document.manifests ?? [] }, "index");
+}
+
+/** Follows indexes from the tag or digest `version` down to the manifest for this host. */
+export async function platformManifest(
+  version: string,
+  read: (version: string) => Promise<Uint8Array>,
+): Promise<{ manifest: Manifest; digest: string }> {
+  for (let next = version, depth = 0; depth <= MAX_INDEX_DEPTH; depth++) {
+    const bytes = await read(next);
+    const manifest = parseManifest(bytes);
+    if (!("manifests" in manifest)) return { manifest, digest: digestOf(bytes) };
+    next = choosePlatform(manifest).digest;
+  }
+  throw new AenvError("invalid", "its indexes nest too deeply; name a manifest's digest");
+}
+
+export function parseSaved(bytes: Uint8Array): Static<typeof Saved> {
+  return checked(Saved, parseJson(bytes, "manifest"), "manifest");
+}
+
+/** The digests of a config's layers before compression. */
+export function parseDiffIds(bytes: Uint8Array): string[] {
+  return checked(RootFs, parseJson(bytes, "config"), "config").rootfs.diff_ids ?? [];
 }
 
 /** The entry of an index that this host can run. Of several CPU levels it takes the lowest, which runs anywhere. */
@@ -84,13 +123,36 @@ export function parseConfig(bytes: Uint8Array): ImageConfig {
   };
 }
 
-/** Refuses, by name, a layer that is not a tar archive of files. */
-export function checkLayerType({ mediaType, annotations }: Pick<Descriptor, "mediaType" | "annotations">): void {
+/** Whether the layers are all overlaybd disk layers, and not all tar archives of files. Anything else is refused. */
+export function isNative(layers: Descriptor[]): boolean {
+  const native = layers.filter(isNativeLayer).length;
+  if (native === 0 || native === layers.length) return native > 0;
+  throw new AenvError(
+    "unsupported",
+    "the image mixes overlaybd and tar layers; convert all of it, or use the original",
+  );
+}
+
+function isNativeLayer({ mediaType, digest, annotations }: Descriptor): boolean {
+  const annotation = (name: string): string | undefined => annotations?.[OVERLAYBD_ANNOTATION + name];
+  // Such a layer is only an index into another image's tar.
+  if (annotation("turbo-oci/target-digest") || /turbo|fastoci/i.test(`${mediaType} ${annotation("version")}`)) {
+    throw new AenvError(
+      "unsupported",
+      "turbo-OCI images are not supported; use the original, or a native overlaybd one",
+    );
+  }
   // overlaybd layers often claim to be tar, and only an annotation gives them away.
-  const annotated = Object.keys(annotations ?? {}).some((key) => key.startsWith(OVERLAYBD_ANNOTATION));
-  if (!annotated && TAR_LAYER.test(mediaType)) return;
-  const what = annotated || /overlaybd|zfile/.test(mediaType) ? "overlaybd layers" : "layers";
-  throw new AenvError("unsupported", `${what} of type ${mediaType} are not supported; use an image with tar layers`);
+  const blob = annotation("blob-digest");
+  if (blob && blob !== digest) {
+    throw new AenvError(
+      "unsupported",
+      `the overlaybd layer ${digest} stands for another blob; convert the image again`,
+    );
+  }
+  if (blob || /overlaybd|zfile/.test(mediaType)) return true;
+  if (TAR_LAYER.test(mediaType)) return false;
+  throw new AenvError("unsupported", `layers of type ${mediaType} are not supported; use an image with tar layers`);
 }
 
 function runsHere({ os, architecture }: Platform): boolean {

@@ -1,23 +1,22 @@
 import { AenvError, type ErrorKind, kindOf, messageOf } from "../base/errors.ts";
-import { digestOf, verified } from "./digest.ts";
+import { verified } from "./digest.ts";
+import { foreignId, foreignSource } from "./foreign.ts";
 import type { Image, ImageLayer } from "./image.ts";
-import { checkLayerType, choosePlatform, parseConfig, parseManifest } from "./manifest.ts";
+import { type Descriptor, isNative, parseConfig, platformManifest } from "./manifest.ts";
 import { canonicalRegistry, formatReference, parseReference, type Reference } from "./reference.ts";
-import type { Password } from "./registry/credentials.ts";
-import { PATIENCE, type Patience, readAll } from "./registry/http.ts";
-import { Repository } from "./registry/repository.ts";
+import { attachedLayers } from "./referrers.ts";
+import { readAll } from "./registry/http.ts";
+import { type Access, Mirrored } from "./registry/mirrored.ts";
 
-export interface ResolveOptions {
+export interface ResolveOptions extends Access {
   /** Where to look for a short name, in order. */
   searchRegistries: string[];
-  /** Used in place of what Docker's config.json holds. */
-  credentials?: Password;
   signal?: AbortSignal;
-  patience?: Patience;
 }
 
 const MAX_CONFIG_BYTES: number = 8 * 2 ** 20;
-const MAX_INDEX_DEPTH: number = 4;
+/** The longest that the search for an attached overlaybd image may delay a pull. */
+const REFERRERS_MS: number = 3000;
 
 /** Fetches an image's manifest and config. No layer is downloaded until it is opened. */
 export async function resolveImage(reference: string, options: ResolveOptions): Promise<Image> {
@@ -45,31 +44,38 @@ export async function resolveImage(reference: string, options: ResolveOptions): 
 }
 
 async function resolveIn(registry: string, wanted: Reference, options: ResolveOptions): Promise<Image> {
-  const { credentials, signal, patience = PATIENCE } = options;
+  const { signal, mirrors } = options;
   const official = registry === "docker.io" && !wanted.repository.includes("/");
   const name = official ? `library/${wanted.repository}` : wanted.repository;
   const tag = wanted.tag ?? (wanted.digest ? undefined : "latest");
-  const repository = new Repository(registry, name, patience, credentials);
+  const sources = new Mirrored(registry, name, options);
+  const { manifest, digest } = await platformManifest(wanted.digest ?? wanted.tag ?? "latest", (version) =>
+    sources.ask((source) => source.manifest(version, signal), signal),
+  );
+  const layers = manifest.layers ?? [];
+  const native = isNative(layers);
+  const configBlob = verified(sources.blob(manifest.config, signal), manifest.config);
+  const config = parseConfig(await readAll(configBlob, MAX_CONFIG_BYTES, "the config"));
 
-  let bytes = await repository.manifest(wanted.digest ?? wanted.tag ?? "latest", signal);
-  let manifest = parseManifest(bytes);
-  for (let depth = 0; "manifests" in manifest; depth++) {
-    if (depth === MAX_INDEX_DEPTH)
-      throw new AenvError("invalid", "its indexes nest too deeply; name a manifest's digest");
-    bytes = await repository.manifest(choosePlatform(manifest).digest, signal);
-    manifest = parseManifest(bytes);
-  }
-
-  const layers = (manifest.layers ?? []).map((layer): ImageLayer => {
-    checkLayerType(layer);
-    const { digest, size, mediaType } = layer;
-    return { digest, size, mediaType, open: (reading) => repository.blob(layer, reading) };
-  });
-  const configBlob = verified(repository.blob(manifest.config, signal), manifest.config);
+  const idsOf = (blobs: Descriptor[]): string[] => blobs.map((blob) => foreignId(registry, name, blob));
+  const attached = async (): Promise<string[] | undefined> => {
+    const deadline = AbortSignal.any([AbortSignal.timeout(REFERRERS_MS), ...(signal ? [signal] : [])]);
+    const ids = idsOf((await attachedLayers(sources.latest, digest, deadline)) ?? []);
+    if (!ids[0]) return undefined;
+    // The storage daemon must be able to read them, in ranges and without this request's credentials.
+    await (await foreignSource(ids[0], { mirrors })).read(0, 1, deadline);
+    return ids;
+  };
+  // Whatever is wrong with an attached image, the original will do.
+  const foreignLayers = native ? idsOf(layers) : await attached().catch(() => void signal?.throwIfAborted());
   return {
     reference: formatReference({ registry, repository: name, tag, digest: wanted.digest }),
-    digest: digestOf(bytes),
-    config: parseConfig(await readAll(configBlob, MAX_CONFIG_BYTES, "the config")),
-    layers,
+    digest,
+    config,
+    layers: layers.map((layer): ImageLayer => {
+      const { digest, size, mediaType } = layer;
+      return { digest, size, mediaType, open: (reading) => sources.blob(layer, reading) };
+    }),
+    foreignLayers,
   };
 }

@@ -1,3 +1,4 @@
+import type { ErrorKind } from "../base/errors.ts";
 import type { Shape } from "../catalog/manifest.ts";
 
 export type LogLevel = "debug" | "info" | "warn" | "error";
@@ -24,6 +25,7 @@ export class Build {
   readonly entries: BuildLogEntry[] = [];
   status: "waiting" | "building" | "ready" | "error" = "waiting";
   failure: { message: string; step: string } | undefined;
+  failureKind: ErrorKind = "internal";
   /** The tags that a build requested after this one has taken. */
   readonly superseded = new Set<string>();
   changedAt: number = Date.now();
@@ -48,11 +50,12 @@ export class Build {
   }
 
   /** Only the first call counts. */
-  finish(failure?: Build["failure"]): void {
+  finish(failure?: Build["failure"], kind: ErrorKind = "internal"): void {
     if (this.status === "ready" || this.status === "error") return;
     this.log(failure?.message ?? "The template is ready", failure ? "error" : "info");
     this.status = failure ? "error" : "ready";
     this.failure = failure;
+    this.failureKind = kind;
     this.changedAt = Date.now();
   }
 }

@@ -1,5 +1,5 @@
 import { Semaphore } from "../base/async.ts";
-import { AenvError, messageOf } from "../base/errors.ts";
+import { AenvError, type ErrorKind, kindOf, messageOf } from "../base/errors.ts";
 import type { Logger } from "../base/log.ts";
 import type { Shape, Snapshot } from "../catalog/manifest.ts";
 import { checkName, checkTag, DEFAULT_TAG, splitName } from "../catalog/names.ts";
@@ -89,6 +89,7 @@ export class Builds {
   /** `close` keeps further builds from joining. */
   private async run(job: Job, close: () => void): Promise<void> {
     let failure: Build["failure"];
+    let kind: ErrorKind | undefined;
     if (this.queue.load >= this.concurrency) job.log(`Queued behind ${this.queue.load} builds`);
     try {
       await this.queue.run(async () => {
@@ -100,10 +101,11 @@ export class Builds {
       });
     } catch (error) {
       failure = { message: messageOf(error), step: job.step };
+      kind = kindOf(error);
     }
     close();
     for (const build of job.builds) {
-      build.finish(failure);
+      build.finish(failure, kind);
       const fields = { template: build.target.name, build: build.id };
       this.log.info(fields, build.failure ? `Build failed: ${build.failure.message}` : "Template ready");
     }
@@ -115,7 +117,7 @@ export class Builds {
     try {
       this.templates.checkAvailable(name, "template");
     } catch (error) {
-      build.finish({ message: messageOf(error), step: "finalize" });
+      build.finish({ message: messageOf(error), step: "finalize" }, kindOf(error));
       return;
     }
     for (const tag of build.superseded) build.log(`${name}:${tag} stays with a build that was requested later`, "warn");

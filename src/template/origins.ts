@@ -1,12 +1,12 @@
 /** What a stage starts from. */
 
 import type { Layers } from "../catalog/layers.ts";
-import { type Blueprint, type Manifest, megabytes } from "../catalog/manifest.ts";
+import type { Blueprint, Manifest } from "../catalog/manifest.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Templates } from "../catalog/templates.ts";
-import { convertImage } from "../image/convert.ts";
 import type { Image } from "../image/image.ts";
 import type { Launcher } from "../sandbox/launcher.ts";
+import type { Images } from "./images.ts";
 import type { Job } from "./job.ts";
 import { BUILD_HOSTNAME, type DiskState, sealDisk, stopOnAbort } from "./machines.ts";
 import { SDK_USER } from "./provision.ts";
@@ -40,7 +40,7 @@ export interface OriginParts {
   layers: Layers;
   snapshots: Snapshots;
   templates: Templates;
-  applierPath: string;
+  images: Images;
 }
 
 export async function fromImage(
@@ -51,15 +51,9 @@ export async function fromImage(
 ): Promise<StageState> {
   const { reference, digest, config } = image;
   const { env, user, workdir, entrypoint, cmd } = config;
-  const { diskSizeMB } = job.shape;
   job.log(`Using ${reference} (${digest})`);
-  const layers = await convertImage(image, {
-    stacks: parts.workbench.stacks(pins),
-    applierPath: parts.applierPath,
-    sizeBytes: megabytes(diskSizeMB),
-    signal: job.signal,
-    onProgress: (line) => job.log(line),
-  });
+  const log = (line: string): void => job.log(line);
+  const { layers, diskSizeMB } = await parts.images.convert(image, job.shape.diskSizeMB, pins, job.signal, log);
   return {
     key: "",
     layers,

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { AenvError, codeOf, messageOf } from "../base/errors.ts";
 import { secretsMatch } from "../base/ids.ts";
 import type { Logger } from "../base/log.ts";
+import { decompressed, isCompressed } from "../image/layer/decompress.ts";
 
 /** The right to upload one archive until a time. */
 export interface Permit {
@@ -14,6 +15,8 @@ export interface Permit {
 
 export const FILES_HASH = /^[\w-]{8,128}$/;
 const MAX_BYTES: number = 10 * 2 ** 30;
+/** A compressed archive may unpack to this many times the limit. */
+const MAX_EXPANSION = 3;
 const HOUR_MS = 3_600_000;
 const KEEP_MS: number = 24 * HOUR_MS;
 
@@ -21,7 +24,7 @@ function ifAbsent(error: unknown): undefined {
   if (codeOf(error) !== "ENOENT") throw error;
 }
 
-/** The archives that COPY steps take their files from. Each is kept for a day after it was last asked for. */
+/** The archives of COPY steps and of saved images. Each is kept for a day after it was last asked for. */
 export class Uploads {
   private readonly secret: Buffer = randomBytes(32);
 
@@ -53,23 +56,19 @@ export class Uploads {
     if (!secretsMatch(signature, this.sign(hash, expires)) || Number(expires) < Date.now()) {
       throw new AenvError("forbidden", "This upload URL is wrong or has expired. Start the build again");
     }
-    const partial = `${this.pathOf(hash)}.${crypto.randomUUID()}.partial`;
-    await mkdir(this.folder, { recursive: true, mode: 0o700 });
-    try {
-      await using file = await open(partial, "ax", 0o600);
-      let size = 0;
-      for await (const chunk of body) {
-        size += chunk.length;
-        if (size > this.maxBytes)
-          throw new AenvError("too_large", `The files of one COPY are over ${this.maxBytes} bytes`);
-        await file.appendFile(chunk);
-      }
-      if (size === 0) throw new AenvError("invalid", "The upload is empty. Send a tar archive");
-      await file.sync();
-      await rename(partial, this.pathOf(hash));
-    } finally {
-      await rm(partial, { force: true });
-    }
+    await this.write(this.pathOf(hash), body, this.maxBytes);
+  }
+
+  /** The path of the archive as a plain tar, for reading in any order. */
+  async plain(hash: string, signal?: AbortSignal): Promise<string> {
+    const path = this.pathOf(hash);
+    if (!(await this.renew(hash)))
+      throw new AenvError("invalid", "The archive was not uploaded. Start the build again");
+    if (!isCompressed(Buffer.from(await Bun.file(path).slice(0, 4).bytes()))) return path;
+    const [plain, now] = [`${path}.tar`, new Date()];
+    if (await utimes(plain, now, now).then(() => true, ifAbsent)) return plain;
+    await this.write(plain, decompressed(this.read(hash)), this.maxBytes * MAX_EXPANSION, signal);
+    return plain;
   }
 
   async *read(hash: string): AsyncGenerator<Uint8Array> {
@@ -87,6 +86,31 @@ export class Uploads {
       const path = join(this.folder, name);
       const entry = await stat(path).catch(ifAbsent);
       if (entry && Date.now() - entry.mtimeMs > KEEP_MS) await rm(path, { force: true });
+    }
+  }
+
+  private async write(
+    path: string,
+    body: AsyncIterable<Uint8Array> | Uint8Array[],
+    maxBytes: number,
+    signal?: AbortSignal,
+  ): Promise<void> {
+    const partial = `${path}.${crypto.randomUUID()}.partial`;
+    await mkdir(this.folder, { recursive: true, mode: 0o700 });
+    try {
+      await using file = await open(partial, "ax", 0o600);
+      let size = 0;
+      for await (const chunk of body) {
+        signal?.throwIfAborted();
+        size += chunk.length;
+        if (size > maxBytes) throw new AenvError("too_large", `The archive is over ${maxBytes} bytes`);
+        await file.appendFile(chunk);
+      }
+      if (size === 0) throw new AenvError("invalid", "The upload is empty. Send a tar archive");
+      await file.sync();
+      await rename(partial, path);
+    } finally {
+      await rm(partial, { force: true });
     }
   }
 

@@ -1,14 +1,19 @@
 import { join } from "node:path";
+import { Shim } from "../../native-ffi/shim/shim.ts";
+import { assetPath } from "../base/assets.ts";
 import type { Logger } from "../base/log.ts";
 import type { Storage } from "../block/storage.ts";
 import type { Layers } from "../catalog/layers.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Templates } from "../catalog/templates.ts";
+import type { Mirror } from "../image/registry/mirrored.ts";
 import type { Capturer } from "../sandbox/capture.ts";
 import type { Launcher } from "../sandbox/launcher.ts";
 import { BaseTemplate } from "./base.ts";
 import { Builder } from "./builder.ts";
 import { Builds } from "./builds.ts";
+import { Images } from "./images.ts";
+import { OnDemand } from "./on-demand.ts";
 import { Uploads } from "./uploads.ts";
 import { Workbench } from "./workbench.ts";
 
@@ -24,6 +29,12 @@ export interface BuildingParts {
   applierPath: string;
   concurrency: number;
   searchRegistries: string[];
+  mirrors?: Mirror[];
+  imageMetadataKey?: string;
+  /** Asks the store for a template that this host does not know. */
+  lookUp?(reference: string): Promise<void>;
+  /** Decodes overlaybd layers. Without it, one is loaded for the first such image. */
+  shim?: Shim;
   log: Logger;
 }
 
@@ -31,13 +42,29 @@ export interface Building {
   builds: Builds;
   base: BaseTemplate;
   uploads: Uploads;
+  images: Images;
+  onDemand: OnDemand;
 }
 
 /** The part of the composition root that makes templates. */
 export function wireBuilding(parts: BuildingParts): Building {
   const { templates, snapshots, launcher } = parts;
   const uploads = new Uploads(join(parts.home, "uploads"), parts.log);
-  const builder = new Builder({ ...parts, uploads, workbench: new Workbench(parts.storage, parts.layers) });
+  const workbench = new Workbench(parts.storage, parts.layers);
+  let loaded = parts.shim;
+  const shim = (): Shim => {
+    loaded ??= new Shim(assetPath("shim.so"));
+    return loaded;
+  };
+  const images = new Images({ ...parts, workbench, shim });
+  const builder = new Builder({ ...parts, uploads, workbench, images });
   const builds = new Builds(builder, templates, snapshots, parts.concurrency, parts.log);
-  return { builds, uploads, base: new BaseTemplate(templates, snapshots, builds, launcher.vmm.identity) };
+  const onDemand = new OnDemand({ ...parts, builds, images });
+  return {
+    builds,
+    uploads,
+    images,
+    onDemand,
+    base: new BaseTemplate(templates, snapshots, builds, launcher.vmm.identity),
+  };
 }

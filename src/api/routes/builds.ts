@@ -42,7 +42,8 @@ function statusOf(build: Build, query: { logsOffset?: number; limit?: number; le
 }
 
 export function buildRoutes(node: Node): AnyElysia {
-  const { builds, templates, config } = node;
+  const { builds, templates, uploads, config } = node;
+  const context = { searchRegistries: config.searchRegistries, mirrors: config.registryMirrors, templates, uploads };
   /** A build that ended before this server started is known only by its result. */
   const pastStatus = (id: string, buildId: string): BuildStatus => {
     const { template, tag } =
@@ -81,7 +82,7 @@ export function buildRoutes(node: Node): AnyElysia {
       ({ params, body }) => {
         const build = builds.find(params.id, params.buildId);
         if (!build) throw new AenvError("not_found", `The build ${params.buildId} was not found. Ask for a new one`);
-        void builds.start(build, recipeOf(body, { searchRegistries: config.searchRegistries, templates }));
+        void builds.start(build, recipeOf(body, context));
         return new Response(null, { status: 202 });
       },
       { body: StartBuild, detail: { summary: "Start a build" } },

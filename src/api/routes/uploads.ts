@@ -23,7 +23,7 @@ export function uploadRoutes({ uploads }: Node): AnyElysia {
         const query = new URLSearchParams({ ...uploads.permit(hash) });
         return status(201, { present, url: `${originOf(request)}/uploads/${hash}?${query}` });
       },
-      { response: { 201: Upload }, detail: { summary: "Where to upload the files of a COPY step" } },
+      { response: { 201: Upload }, detail: { summary: "Where to upload the files of a COPY step, or a saved image" } },
     )
     .put(
       "/uploads/:hash",

@@ -80,9 +80,12 @@ export const Step = Type.Object({
 });
 export type Step = Static<typeof Step>;
 
-/** At most one of the three origins. With none, the image is e2bdev/base. */
+/** At most one of the four origins. With none, the image is e2bdev/base. */
 const StageFields = {
   fromImage: Type.Optional(Type.String({ description: "An image, or scratch for an empty disk. Not expanded" })),
+  fromArchive: Type.Optional(
+    Type.String({ description: "The hash of an uploaded `docker save` or OCI archive: a tar, plain, gzip or zstd" }),
+  ),
   fromTemplate: Type.Optional(Type.String({ description: "A template or snapshot: its disk and its defaults" })),
   fromStage: Type.Optional(Type.String({ description: "An earlier stage's name, or its number from 0" })),
   steps: Type.Optional(Type.Array(Step, { maxItems: 1000 })),

@@ -1,5 +1,7 @@
 /** Reads a stream of chunks by length. */
 export class ByteReader implements AsyncDisposable {
+  /** How many bytes have been read. */
+  position = 0;
   private readonly source: AsyncIterator<Uint8Array>;
   private held: Uint8Array = new Uint8Array();
 
@@ -16,6 +18,7 @@ export class ByteReader implements AsyncDisposable {
     }
     const piece = this.held.subarray(0, limit);
     this.held = this.held.subarray(piece.length);
+    this.position += piece.length;
     return piece;
   }
 

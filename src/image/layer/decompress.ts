@@ -36,6 +36,12 @@ export async function* decompressed(blob: AsyncIterable<Uint8Array>): AsyncGener
     throw new AenvError("invalid", `it does not decompress (${complaint}); build and push the image again`);
 }
 
+/** Goes by the first four bytes. */
+export function isCompressed(head: Buffer): boolean {
+  const magic = head.toString("hex");
+  return magic.startsWith(GZIP_MAGIC) || ZSTD_MAGIC.test(magic);
+}
+
 function decoderFor(magic: string): Transform | undefined {
   if (magic.startsWith(GZIP_MAGIC)) return createGunzip({ chunkSize: CHUNK_BYTES });
   return ZSTD_MAGIC.test(magic) ? createZstdDecompress({ chunkSize: CHUNK_BYTES }) : undefined;

@@ -13,6 +13,8 @@ import {
 } from "./tar-header.ts";
 
 export interface TarEntry extends EntryHeader {
+  /** Where the content starts in the archive. */
+  offset: number;
   /** `size` bytes, to be read before the next entry or not at all. */
   content: AsyncIterable<Uint8Array>;
 }
@@ -35,7 +37,7 @@ export async function* readTar(chunks: AsyncIterable<Uint8Array>): AsyncGenerato
         yield piece;
       }
     };
-    yield { ...header, content: content() };
+    yield { ...header, offset: reader.position, content: content() };
     if (unread > 0) for await (const _ of content());
     await reader.read(paddingAfter(header.size));
   }

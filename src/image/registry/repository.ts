@@ -1,6 +1,6 @@
-import { AenvError } from "../../base/errors.ts";
+import { AenvError, kindOf } from "../../base/errors.ts";
 import { checkDigest } from "../digest.ts";
-import { MANIFEST_TYPES } from "../manifest.ts";
+import { INDEX_TYPE, MANIFEST_TYPES } from "../manifest.ts";
 import { DIGEST } from "../reference.ts";
 import { answerChallenge } from "./auth.ts";
 import { type Credentials, storedCredentials } from "./credentials.ts";
@@ -9,10 +9,17 @@ import { backOff, isLoopback, type Patience, type Reply, readAll, refusal, send,
 /** The limit that the distribution specification recommends. */
 const MAX_MANIFEST_BYTES: number = 4 * 2 ** 20;
 
+export interface BlobName {
+  digest: string;
+  size: number;
+}
+
 /** Reads one repository of one registry, and logs in when asked to. */
 export class Repository {
   private readonly base: URL;
   private authorization?: string;
+  /** Where the registry sent us for each blob. */
+  private readonly locations = new Map<string, URL>();
 
   constructor(
     private readonly registry: string,
@@ -43,8 +50,8 @@ export class Repository {
   }
 
   /** A blob's bytes, unverified. A broken download goes on from where it stopped. */
-  async *blob({ digest, size }: { digest: string; size: number }, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
-    let delivered = 0;
+  async *blob({ digest, size }: BlobName, signal?: AbortSignal, start = 0): AsyncGenerator<Uint8Array> {
+    let delivered = start;
     let failures = 0;
     while (delivered < size) {
       try {
@@ -66,6 +73,51 @@ export class Repository {
         await backOff(error, ++failures, this.patience, signal);
       }
     }
+  }
+
+  /** An index of what is attached to a manifest. It gets one try. */
+  async referrers(digest: string, signal?: AbortSignal): Promise<Buffer> {
+    const headers = { accept: INDEX_TYPE };
+    const reply = await this.get(`referrers/${digest}`, headers, signal).catch((error: unknown) => {
+      if (kindOf(error) !== "not_found") throw error;
+      // Where a registry lacks the API, clients keep the index under this tag.
+      return this.get(`manifests/${digest.replace(":", "-")}`, headers, signal);
+    });
+    return readAll(reply.body, MAX_MANIFEST_BYTES, "the index");
+  }
+
+  /** Exactly `length` bytes of a blob, unverified. */
+  async range({ digest, size }: BlobName, offset: number, length: number, signal?: AbortSignal): Promise<Buffer> {
+    const span = `${offset}-${offset + length - 1}`;
+    for (let failures = 1; ; failures++) {
+      try {
+        const reply = await this.located(digest, { range: `bytes=${span}` }, signal);
+        const stated = reply.status === 206 ? reply.headers.get("content-range") : `bytes 0-${size - 1}/`;
+        if (!stated?.startsWith(`bytes ${span}/`)) {
+          reply.discard();
+          throw new AenvError("unsupported", `${reply.url.host} does not serve ranges of blobs, which overlaybd needs`);
+        }
+        const bytes = await readAll(reply.body, length, "the range");
+        if (bytes.length === length) return bytes;
+        throw new TransientError("unreachable", `${this.registry} sent ${bytes.length} of ${length} bytes; try again`);
+      } catch (error) {
+        this.locations.delete(digest);
+        await backOff(error, failures, this.patience, signal);
+      }
+    }
+  }
+
+  /** Goes straight to where the blob was last time. Such addresses expire, and then the registry gives a new one. */
+  private async located(digest: string, headers: Record<string, string>, signal?: AbortSignal): Promise<Reply> {
+    const known = this.locations.get(digest);
+    if (known) {
+      const reply = await send(known, { headers, stallMs: this.patience.stallMs, signal }).catch(() => undefined);
+      if (reply?.status === 206) return reply;
+      reply?.discard();
+    }
+    const reply = await this.get(`blobs/${digest}`, headers, signal);
+    if (reply.url.origin !== this.base.origin) this.locations.set(digest, reply.url);
+    return reply;
   }
 
   private async get(path: string, headers: Record<string, string>, signal?: AbortSignal): Promise<Reply> {

@@ -65,7 +65,7 @@ test("refuses other platforms and other kinds of layer by name", async () => {
   const foreign = { layers: [layer], architecture: "s390x" };
   await expect(resolve(await pushImage(open, "foreign", foreign))).rejects.toThrow("is for linux/s390x");
   await expect(resolve(await pushIndex(open, "foreign", [foreign]))).rejects.toThrow("is for linux/s390x");
-  for (const layerMediaType of ["application/vnd.containerd.overlaybd.v1", "application/x-chart"]) {
+  for (const layerMediaType of ["application/vnd.oci.image.layer.v1.tar+encrypted", "application/x-chart"]) {
     await expect(resolve(await pushImage(open, "odd", { layers: [layer], layerMediaType }))).rejects.toThrow(
       layerMediaType,
     );
