@@ -39,6 +39,8 @@ export const root: CommandDef = {
     snap: snapshot,
     template,
     templates: template,
+    df: lazy(() => import("./commands/df.ts")),
+    recover: lazy(() => import("./commands/recover.ts")),
     completion: lazy(() => import("./commands/completion.ts")),
     __complete: lazy(() => import("./commands/complete.ts")),
     serve: lazy(() => import("./commands/serve.ts")),

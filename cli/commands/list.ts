@@ -1,6 +1,7 @@
 import { defineCommand } from "citty";
 import type { ListedSandbox, SandboxQuery } from "../../src/api/schemas/sandboxes.ts";
 import { Api } from "../client/api.ts";
+import { whereKept } from "../client/stored.ts";
 import { type Columns, printList } from "../output/list.ts";
 import { formatMiB, relativeTime } from "../output/units.ts";
 import { outputFlag, pairsFlag, pairsOf } from "../parse/common.ts";
@@ -11,6 +12,7 @@ const COLUMNS: Columns<ListedSandbox> = {
   STATE: (sandbox) => sandbox.state,
   CPUS: (sandbox) => sandbox.cpuCount,
   MEMORY: (sandbox) => formatMiB(sandbox.memoryMB),
+  KEPT: whereKept,
   STARTED: (sandbox) => relativeTime(sandbox.startedAt),
   EXPIRES: (sandbox) => (sandbox.state === "running" ? relativeTime(sandbox.endAt) : undefined),
   METADATA: (sandbox) =>

@@ -3,6 +3,7 @@ import type { SandboxDetail } from "../../src/api/schemas/sandboxes.ts";
 import { kindOf } from "../../src/base/errors.ts";
 import { Api } from "../client/api.ts";
 import { route } from "../client/http.ts";
+import { untilStored, waitFlag } from "../client/stored.ts";
 import { isGiven } from "../parse/check.ts";
 import { runningId } from "../parse/common.ts";
 
@@ -11,6 +12,7 @@ export default defineCommand({
   args: {
     id: runningId,
     "no-memory": { type: "boolean", description: "Save only the disk; it boots afresh when it resumes" },
+    wait: waitFlag,
   },
   async run({ args, rawArgs }): Promise<void> {
     const api = new Api();
@@ -20,5 +22,6 @@ export default defineCommand({
       if (kindOf(error) !== "conflict") throw error;
       if ((await api.get<SandboxDetail>(route`/sandboxes/${args.id}`)).state !== "paused") throw error;
     }
+    if (args.wait) await untilStored(api, route`/sandboxes/${args.id}`);
   },
 });

@@ -2,6 +2,7 @@ import { defineCommand } from "citty";
 import type { NewSnapshot, Snapshot, SnapshotQuery } from "../../src/api/schemas/snapshots.ts";
 import { Api } from "../client/api.ts";
 import { route } from "../client/http.ts";
+import { untilStored, waitFlag, whereKept } from "../client/stored.ts";
 import { forEachName } from "../output/each.ts";
 import { type Columns, printList } from "../output/list.ts";
 import { print } from "../output/streams.ts";
@@ -14,15 +15,19 @@ const COLUMNS: Columns<Snapshot> = {
   SANDBOX: (snapshot) => snapshot.sandboxID,
   CPUS: (snapshot) => snapshot.cpuCount,
   MEMORY: (snapshot) => formatMiB(snapshot.memoryMB),
+  KEPT: whereKept,
   CREATED: (snapshot) => relativeTime(snapshot.createdAt),
 };
 
 const create = defineCommand({
   meta: { name: "create", description: "Save a running sandbox, which carries on, and print the snapshot's ID" },
-  args: { id: runningId, name: { type: "string", description: "A name to start it by" } },
+  args: { id: runningId, name: { type: "string", description: "A name to start it by" }, wait: waitFlag },
   async run({ args }): Promise<void> {
     const request: NewSnapshot = { name: args.name };
-    await print((await new Api().post<Snapshot>(route`/sandboxes/${args.id}/snapshots`, request)).snapshotID);
+    const api = new Api();
+    const { snapshotID } = await api.post<Snapshot>(route`/sandboxes/${args.id}/snapshots`, request);
+    await print(snapshotID);
+    if (args.wait) await untilStored(api, route`/snapshots/${snapshotID}`);
   },
 });
 

@@ -10,7 +10,8 @@ export default defineCommand({
   },
   async run({ args }): Promise<void> {
     const { runStorageDaemon } = await import("../../src/block/daemon/daemon.ts");
-    await runStorageDaemon(args);
+    const { layerSources } = await import("../../src/server/layer-sources.ts");
+    await runStorageDaemon(args, layerSources);
     process.exit(0);
   },
 });

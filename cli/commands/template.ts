@@ -2,6 +2,7 @@ import { defineCommand } from "citty";
 import type { Template } from "../../src/api/schemas/templates.ts";
 import { Api } from "../client/api.ts";
 import { route } from "../client/http.ts";
+import { whereKept } from "../client/stored.ts";
 import { watchBuild } from "../output/build.ts";
 import { forEachName } from "../output/each.ts";
 import { type Columns, printList } from "../output/list.ts";
@@ -15,6 +16,7 @@ const COLUMNS: Columns<Template> = {
   CPUS: (template) => template.cpuCount,
   MEMORY: (template) => formatMiB(template.memoryMB),
   DISK: (template) => formatMiB(template.diskSizeMB),
+  KEPT: whereKept,
   UPDATED: (template) => relativeTime(template.updatedAt),
   IMAGE: (template) => template.image,
 };

@@ -11,6 +11,7 @@ import { buildRoutes } from "./routes/builds.ts";
 import { observationRoutes } from "./routes/observation.ts";
 import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
+import { storageRoutes } from "./routes/storage.ts";
 import { templateBuildRoutes } from "./routes/template-builds.ts";
 import { templateRoutes } from "./routes/templates.ts";
 import { unimplementedRoutes } from "./routes/unimplemented.ts";
@@ -63,6 +64,7 @@ export function createApi(node: Node, apiKey: string): (request: Request) => Pro
     .use(snapshotRoutes(node))
     .use(templateRoutes(node))
     .use(templateBuildRoutes(node))
+    .use(storageRoutes(node))
     .use(buildRoutes(node));
   return async (request) => {
     authorise(request, apiKey);

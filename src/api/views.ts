@@ -46,6 +46,7 @@ export class Views {
     return {
       ...this.identity(record),
       ...shapeOf(this.node.snapshots.manifest(record.snapshotId)),
+      ...this.node.replica.ofSandbox(record),
       startedAt: timestamp(record.startedAt),
       endAt: timestamp(record.endAt),
       state: record.run ? "running" : "paused",
@@ -73,6 +74,7 @@ export class Views {
       snapshotID,
       names: template.name ? [snapshotID] : [],
       sandboxID: template.sandboxId ?? "",
+      ...this.node.replica.ofTag({ template, tag }),
       ...shapeOf(this.node.snapshots.manifest(tag.snapshotId)),
       createdAt: timestamp(template.createdAt),
       updatedAt: timestamp(template.updatedAt),

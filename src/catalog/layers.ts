@@ -2,11 +2,20 @@ import { eq, sql } from "drizzle-orm";
 import { messageOf } from "../base/errors.ts";
 import type { Logger } from "../base/log.ts";
 import type { LayerFolder } from "../block/layer-folder.ts";
+import { isForeign } from "../block/source.ts";
 import type { Database } from "../db/database.ts";
 import { derivations, snapshotLayers } from "../db/schema.ts";
 import { Pins } from "./pins.ts";
 
-/** Decides how long layer files live: while a snapshot lists them, or something in this process pins them. */
+/** The layers beyond this host's own folder. */
+export interface Elsewhere {
+  /** This host no longer needs these layers, of which it had no file of its own. */
+  release(ids: string[]): Promise<void>;
+  /** The stack that another host derived under `key`, pinned in `pins`. */
+  borrow(key: string, pins: DisposableStack): Promise<string[] | undefined>;
+}
+
+/** Decides how long this host keeps layers: while a snapshot lists them, or something in this process pins them. */
 export class Layers {
   private readonly pins = new Pins((ids) => this.collect(ids));
   private readonly removals = new Set<Promise<void>>();
@@ -15,6 +24,7 @@ export class Layers {
   constructor(
     private readonly db: Database,
     readonly folder: LayerFolder,
+    private readonly elsewhere: Elsewhere,
     private readonly log: Logger,
   ) {
     const listed = eq(snapshotLayers.layerId, sql.placeholder("id"));
@@ -25,7 +35,19 @@ export class Layers {
     return this.pins.pin(ids);
   }
 
-  /** Removes, in the background, those of these layers that nothing needs. What it misses is swept at start-up. */
+  pinned(): Iterable<string> {
+    return this.pins.all();
+  }
+
+  isPinned(id: string): boolean {
+    return this.pins.has(id);
+  }
+
+  isListed(id: string): boolean {
+    return this.firstUser.get({ id }) !== undefined;
+  }
+
+  /** Removes, in the background, those of these layers that nothing needs. What it misses is swept later. */
   collect(ids: readonly string[]): void {
     const removal = this.remove(ids)
       .catch((error: unknown) => this.log.warn(`Cannot remove unused layers: ${messageOf(error)}`))
@@ -45,9 +67,18 @@ export class Layers {
     await Promise.all(this.removals);
   }
 
-  /** The stack that was recorded under `key`, if its layers still exist. */
-  derived(key: string): string[] | undefined {
+  /** The stack that this host recorded under `key`, if its layers still exist. */
+  derivedHere(key: string): string[] | undefined {
     return this.db.orm.select().from(derivations).where(eq(derivations.key, key)).get()?.layers;
+  }
+
+  /** The stack that any host of the store recorded under `key`, pinned in `pins`. */
+  async derived(key: string, pins: DisposableStack): Promise<string[] | undefined> {
+    const own = this.derivedHere(key);
+    if (own) pins.use(this.pin(own));
+    const stack = own ?? (await this.elsewhere.borrow(key, pins));
+    if (stack && !own) this.recordDerived(key, stack);
+    return stack;
   }
 
   /** The layers must be durable already. */
@@ -57,13 +88,16 @@ export class Layers {
   }
 
   private async remove(ids: readonly string[]): Promise<void> {
-    const unused = ids.filter((id) => !this.pins.has(id) && !this.firstUser.get({ id }));
+    const isUnused = (id: string): boolean => !this.isPinned(id) && !this.isListed(id);
+    const unused = ids.filter(isUnused);
     if (unused.length === 0) return;
     this.db.transaction(() => {
       for (const id of unused) this.db.orm.delete(derivations).where(eq(derivations.topLayerId, id)).run();
     });
     // Otherwise a crash of the host could bring back a row whose files are gone.
     await this.db.sync();
-    for (const id of unused) await this.folder.remove(id);
+    const distant: string[] = [];
+    for (const id of unused) if (isUnused(id) && (isForeign(id) || !(await this.folder.remove(id)))) distant.push(id);
+    if (distant.length > 0) await this.elsewhere.release(distant);
   }
 }

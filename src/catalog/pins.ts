@@ -9,6 +9,10 @@ export class Pins {
     return this.counts.has(id);
   }
 
+  all(): Iterable<string> {
+    return this.counts.keys();
+  }
+
   pin(ids: readonly string[]): Disposable {
     let held = [...ids];
     for (const id of held) this.counts.set(id, (this.counts.get(id) ?? 0) + 1);

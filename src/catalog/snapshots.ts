@@ -1,17 +1,23 @@
-import { and, eq, notExists, type SQL, sql } from "drizzle-orm";
+import { and, eq, gt, notExists, type SQL, sql } from "drizzle-orm";
 import { AenvError, messageOf } from "../base/errors.ts";
 import type { Logger } from "../base/log.ts";
+import { applyMerge, type Merge } from "../block/merge.ts";
 import type { Database } from "../db/database.ts";
 import { sandboxes, snapshotLayers, snapshots, tags } from "../db/schema.ts";
 import type { Layers } from "./layers.ts";
-import { layersOf, MANIFEST_VERSION, type Manifest, type Snapshot } from "./manifest.ts";
+import { layersOf, MANIFEST_VERSION, type Manifest, type Snapshot, stacksOf } from "./manifest.ts";
 import { Pins } from "./pins.ts";
+
+const SWEEP_STEP = 200;
+const SWEEP_REST_MS = 50;
 
 /** A snapshot that will not be removed until this is disposed. */
 export interface HeldSnapshot extends Snapshot, Disposable {}
 
 /** The stored captures. Each lives while a tag or a sandbox points at it, or something in this process holds it. */
 export class Snapshots {
+  /** Told of each new capture, inside its transaction. */
+  onAdded: (snapshot: Snapshot) => void = () => {};
   private readonly pins = new Pins((ids) => this.collect(ids));
   private readonly byId: { get(values: { id: string }): Snapshot | undefined };
   private readonly unused: SQL | undefined;
@@ -19,7 +25,8 @@ export class Snapshots {
   constructor(
     private readonly db: Database,
     private readonly layers: Layers,
-    private readonly onRemoved: (id: string) => void,
+    /** Told when a snapshot has gone, or has other layers. */
+    private readonly onOutdated: (id: string) => void,
     private readonly log: Logger,
   ) {
     const { orm } = db;
@@ -36,9 +43,35 @@ export class Snapshots {
 
   /** Its layers must be durable already. Call it in the transaction that makes something point at it. */
   add(snapshot: Snapshot): void {
-    const layers = JSON.stringify(layersOf(snapshot.manifest));
     this.db.orm.insert(snapshots).values(snapshot).run();
-    this.db.orm.insert(snapshotLayers).select(sql`SELECT ${snapshot.id}, value FROM json_each(${layers})`).run();
+    this.list(snapshot.id, snapshot.manifest);
+    this.onAdded(snapshot);
+  }
+
+  /** As `add`, for one from the store. It may be here already, with other layers if either host has compacted it. */
+  put(snapshot: Snapshot): void {
+    const existing = this.byId.get({ id: snapshot.id });
+    if (existing && !Bun.deepEquals(existing.manifest, snapshot.manifest)) this.replace(existing, snapshot.manifest);
+    if (existing) return;
+    this.db.orm.insert(snapshots).values(snapshot).run();
+    this.list(snapshot.id, snapshot.manifest);
+  }
+
+  /** Makes every snapshot that has the merge's run use the merged layer instead. */
+  applyMerge(merge: Merge): void {
+    const users = this.db.orm
+      .select()
+      .from(snapshotLayers)
+      .where(eq(snapshotLayers.layerId, merge.run.at(-1) ?? ""));
+    this.db.transaction(() => {
+      for (const { snapshotId } of users.all()) {
+        const before = this.get(snapshotId);
+        const after = structuredClone(before.manifest);
+        for (const { layers } of stacksOf(after))
+          layers.splice(0, layers.length, ...(applyMerge(layers, merge) ?? layers));
+        this.replace(before, after);
+      }
+    });
   }
 
   manifest(id: string): Manifest {
@@ -46,21 +79,26 @@ export class Snapshots {
   }
 
   hold(id: string): HeldSnapshot {
-    return { ...this.get(id), ...this.pin(id) };
+    const snapshot = this.get(id);
+    const pins = new DisposableStack();
+    pins.use(this.pin(id));
+    // Compaction may give the snapshot other layers while this copy of its manifest is in use.
+    pins.use(this.layers.pin(layersOf(snapshot.manifest)));
+    return { ...snapshot, [Symbol.dispose]: () => pins.dispose() };
   }
 
   pin(id: string): Disposable {
     return this.pins.pin([id]);
   }
 
-  /** Removes those of these snapshots that nothing needs, and then their layers. What it misses is swept at start-up. */
+  /** Removes those of these snapshots that nothing needs, and then their layers. What it misses is swept after the next start. */
   collect(ids: readonly string[]): void {
     try {
       for (const id of ids.filter((candidate) => !this.pins.has(candidate))) {
         const doomed = and(eq(snapshots.id, id), this.unused);
         const removed = this.db.orm.delete(snapshots).where(doomed).returning({ manifest: snapshots.manifest }).get();
         if (!removed) continue;
-        this.onRemoved(id);
+        this.onOutdated(id);
         this.layers.collect(layersOf(removed.manifest));
       }
     } catch (error) {
@@ -68,9 +106,33 @@ export class Snapshots {
     }
   }
 
-  sweep(): void {
-    const rows = this.db.orm.select({ id: snapshots.id }).from(snapshots).where(this.unused).all();
-    this.collect(rows.map(({ id }) => id));
+  /** Removes all that nothing needs, a few at a time, so that a large catalog holds nothing up. */
+  async sweep(signal: AbortSignal): Promise<void> {
+    for (let after: string | undefined = ""; after !== undefined && !signal.aborted; await Bun.sleep(SWEEP_REST_MS)) {
+      const rest = this.db.orm
+        .select({ id: snapshots.id, unused: sql`${this.unused}` })
+        .from(snapshots)
+        .where(gt(snapshots.id, after));
+      const rows: { id: string; unused: unknown }[] = rest.orderBy(snapshots.id).limit(SWEEP_STEP).all();
+      this.collect(rows.filter(({ unused }) => unused).map(({ id }) => id));
+      after = rows.at(-1)?.id;
+    }
+  }
+
+  private list(id: string, manifest: Manifest): void {
+    const layers = JSON.stringify(layersOf(manifest));
+    this.db.orm.insert(snapshotLayers).select(sql`SELECT ${id}, value FROM json_each(${layers})`).run();
+  }
+
+  private replace({ id, manifest: before }: Snapshot, manifest: Manifest): void {
+    this.db.orm.update(snapshots).set({ manifest }).where(eq(snapshots.id, id)).run();
+    this.db.orm.delete(snapshotLayers).where(eq(snapshotLayers.snapshotId, id)).run();
+    this.list(id, manifest);
+    // Not before the caller's transaction has ended.
+    queueMicrotask(() => {
+      this.onOutdated(id);
+      this.layers.collect(layersOf(before));
+    });
   }
 
   private get(id: string): Snapshot {

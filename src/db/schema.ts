@@ -108,3 +108,16 @@ export const events = sqliteTable(
   },
   (table) => [index("events_by_sandbox").on(table.sandboxId)],
 );
+
+/** Keys of the store that differ from this host's state. Triggers fill it: see src/replica/ledger.ts. */
+export const outbox = sqliteTable("outbox", {
+  key: text().primaryKey(),
+  /** Rises with each change, so that one made during an upload is not taken for done. */
+  revision: integer().notNull(),
+});
+
+/** Keys of the store that this host has written or read, with the version that it saw. */
+export const mirrored = sqliteTable("mirrored", { key: text().primaryKey(), version: text().notNull() });
+
+/** What a host remembers of itself. */
+export const facts = sqliteTable("facts", { name: text().primaryKey(), value: text().notNull() });

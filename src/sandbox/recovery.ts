@@ -73,6 +73,5 @@ export async function recover(parts: RecoveryParts): Promise<void> {
   for (const [id, process] of vmms) if (!kept.runs.has(id)) await process.kill();
   for (const id of readdirSync(runs)) if (!kept.runs.has(id)) rmSync(join(runs, id), { recursive: true, force: true });
   await Promise.all([storage.sweep(kept.disks), parts.network.sweep()]);
-  snapshots.sweep();
   await layers.sweep(async () => new Set([...(await storage.exports()).values()].flat()));
 }

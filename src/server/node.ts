@@ -14,7 +14,11 @@ import { Database } from "../db/database.ts";
 import { HostNetwork } from "../network/host.ts";
 import { Network } from "../network/network.ts";
 import { NetworkTools } from "../network/tools.ts";
+import { Ledger } from "../replica/ledger.ts";
+import { Objects } from "../replica/objects.ts";
+import { Replica } from "../replica/replica.ts";
 import { Capturer } from "../sandbox/capture.ts";
+import { Compactor } from "../sandbox/compaction.ts";
 import { Events } from "../sandbox/events.ts";
 import { Launcher } from "../sandbox/launcher.ts";
 import { SandboxRecords } from "../sandbox/records.ts";
@@ -22,9 +26,11 @@ import { recover } from "../sandbox/recovery.ts";
 import { Roster } from "../sandbox/roster.ts";
 import { Sandboxes } from "../sandbox/sandboxes.ts";
 import { Usage } from "../sandbox/usage.ts";
+import { openStore } from "../store/open.ts";
 import { type Building, wireBuilding } from "../template/wire.ts";
 import { chooseVmm } from "./choose-vmm.ts";
 import type { Home } from "./home.ts";
+import { daemonSettings } from "./layer-sources.ts";
 import { type Config, resolverAddress } from "./settings.ts";
 import { unpackAssets } from "./unpack.ts";
 
@@ -38,6 +44,7 @@ export interface Node extends Building, AsyncDisposable {
   roster: Roster;
   events: Events;
   usage: Usage;
+  replica: Replica;
   templates: Templates;
   snapshots: Snapshots;
   /** Resolves if the storage daemon goes away. */
@@ -47,8 +54,14 @@ export interface Node extends Building, AsyncDisposable {
 export async function startNode(shim: Shim, home: Home, config: Config, log: Logger): Promise<Node> {
   await using owned = new AsyncDisposableStack();
   const db = owned.use(new Database(shim, join(home.path, "aenv.db")));
+  const ledger = new Ledger(db);
   const folder = new LayerFolder(shim, home.layers);
-  const layers = new Layers(db, folder, log);
+  const layers = new Layers(
+    db,
+    folder,
+    { release: (ids) => replica.release(ids), borrow: (key, pins) => replica.borrow(key, pins) },
+    log,
+  );
   const snapshots = new Snapshots(db, layers, (id) => storage.forgetMemory(id), log);
   const templates = new Templates(db, snapshots);
   const records = new SandboxRecords(db, snapshots);
@@ -72,6 +85,12 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   const daemon = await DaemonClient.open(shim, { ...paths, log: join(home.path, "storage.log") });
   whenEmpty(() => daemon.stop());
   const storage = new Storage(daemon, mount, (ids) => layers.pin(ids));
+  const storeUrl = config.store ?? join(home.path, "store");
+  const objects = new Objects(await openStore(storeUrl, process.env));
+  const replica: Replica = owned.use(
+    new Replica({ db, ledger, objects, storage, layers, snapshots, templates, records, log }, config.storeGrace * 1000),
+  );
+  await daemon.call("configure", daemonSettings(config, storeUrl));
   await storage.inherit();
 
   const tools = new NetworkTools(shim);
@@ -106,8 +125,27 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   });
 
   await recover({ shim, runs: home.runs, records, roster, sandboxes, launcher, storage, network, snapshots, layers });
+  owned.use(new Compactor({ storage, layers, snapshots, roster, log }));
+  await replica.start(async (id) => {
+    if (!records.find(id)) return;
+    events.announce(id, "was recovered by another host", "warn");
+    await sandboxes.delete(id);
+  });
   network.refill();
   const parts = owned.move();
-  const services = { config, log, db, records, roster, events, usage, sandboxes, templates, snapshots, ...building };
+  const services = {
+    config,
+    log,
+    db,
+    records,
+    roster,
+    events,
+    usage,
+    replica,
+    sandboxes,
+    templates,
+    snapshots,
+    ...building,
+  };
   return { ...services, broken: daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };
 }

@@ -1,4 +1,5 @@
 import { KeyedLock } from "../base/async.ts";
+import { sha256 } from "../base/ids.ts";
 import type { Storage } from "../block/storage.ts";
 import type { Layers } from "../catalog/layers.ts";
 import type { DiskStacks } from "../image/convert.ts";
@@ -29,11 +30,12 @@ export class Workbench {
 
   /** The stack recorded under `key`; else, or to `replace` that, the one that `make` returns, durable and pinned. */
   cached(key: string, pins: DisposableStack, make: () => Promise<string[]>, replace = false): Promise<string[]> {
+    // It names an object in the store.
+    const name = sha256(key).toString("hex");
     return this.locks.run(key, async () => {
-      const known = replace ? undefined : this.layers.derived(key);
-      if (known) pins.use(this.layers.pin(known));
+      const known = replace ? undefined : await this.layers.derived(name, pins);
       const stack = known ?? (await make());
-      if (!known) this.layers.recordDerived(key, stack);
+      if (!known) this.layers.recordDerived(name, stack);
       return stack;
     });
   }

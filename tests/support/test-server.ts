@@ -103,10 +103,10 @@ export class TestServer {
       .map((match) => Number(match[1]));
   }
 
-  /** The sizes of the layer files, by ID. */
+  /** The sizes of the layer files, stored or not, by ID. */
   async layers() {
     const listing = await this.host.sh(
-      'cd "$1/layers"; for file in *; do stat -c "%n %s" "$file" || true; done',
+      'for folder in layers cache; do cd "$1/$folder"; stat -c "%n %s" ????????-????-????-????-???????????? || true; done',
       this.home,
     );
     return new Map(

@@ -1,5 +1,6 @@
 import { type Static, Type } from "@sinclair/typebox";
 import { ApiError, PageQuery, Seconds, Size, StringMap, Timestamp } from "./common.ts";
+import { Durability } from "./storage.ts";
 
 const Identity = {
   sandboxID: Type.String(),
@@ -21,6 +22,7 @@ export type Sandbox = Static<typeof Sandbox>;
 export const ListedSandbox = Type.Object({
   ...Identity,
   ...Size,
+  ...Durability,
   startedAt: Timestamp,
   endAt: Timestamp,
   state: Type.Union([Type.Literal("running"), Type.Literal("paused")]),

@@ -1,12 +1,14 @@
 import { type Static, Type } from "@sinclair/typebox";
 import { PageQuery, Size, Timestamp } from "./common.ts";
 import { Memory } from "./sandboxes.ts";
+import { Durability } from "./storage.ts";
 
 export const Snapshot = Type.Object({
   snapshotID: Type.String({ description: "What to pass as templateID to start from this snapshot" }),
   names: Type.Array(Type.String()),
   sandboxID: Type.String({ description: "The sandbox that it was taken from" }),
   ...Size,
+  ...Durability,
   createdAt: Timestamp,
   updatedAt: Timestamp,
 });

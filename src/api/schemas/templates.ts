@@ -1,5 +1,6 @@
 import { type Static, Type } from "@sinclair/typebox";
 import { CpuCount, DiskSizeMB, MemoryMB, Size, Timestamp } from "./common.ts";
+import { Durability } from "./storage.ts";
 
 export const BuildState = Type.Union([
   Type.Literal("waiting"),
@@ -179,6 +180,7 @@ export const Template = Type.Object({
   aliases: Type.Array(Type.String()),
   public: Type.Boolean(),
   ...Size,
+  ...Durability,
   image: Type.Optional(Type.String({ description: "The image that it was built from" })),
   envdVersion: Type.String(),
   createdAt: Timestamp,

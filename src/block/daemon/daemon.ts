@@ -11,8 +11,16 @@ import { FuseFilesystem } from "../fuse/filesystem.ts";
 import { LayerFolder } from "../layer-folder.ts";
 import { LayerPool } from "../layer-pool.ts";
 import { mergeTop } from "../merge.ts";
+import { RemoteLayers } from "../remote/remote-layers.ts";
+import type { ByteSource } from "../source.ts";
 import { Exports } from "./exports.ts";
-import { DAEMON_PROTOCOL, type DaemonMethods, type DaemonPaths, type DaemonReply } from "./protocol.ts";
+import {
+  DAEMON_PROTOCOL,
+  type DaemonMethods,
+  type DaemonPaths,
+  type DaemonReply,
+  type DaemonSettings,
+} from "./protocol.ts";
 
 const QUIET_MS = 1000;
 
@@ -40,12 +48,16 @@ function answer(socket: Socket, methods: DaemonMethods): void {
   });
 }
 
+/** Gives the way to find any layer that is not in the layer folder. */
+export type SourceFinder = (settings: DaemonSettings) => (id: string) => Promise<ByteSource>;
+
 /** Returns when the mount is gone. */
-export async function runStorageDaemon(paths: DaemonPaths): Promise<void> {
+export async function runStorageDaemon(paths: DaemonPaths, findSources: SourceFinder): Promise<void> {
   const shim = new Shim(assetPath("shim.so"));
   shim.call("raise_file_limit");
   const report = throttledReporter();
-  const pool = new LayerPool(new LayerFolder(shim, paths.layers));
+  const remote = new RemoteLayers(shim, paths.cache, report);
+  const pool = new LayerPool(new LayerFolder(shim, paths.layers), remote);
   const exports = new Exports(pool, paths.mount, report);
   const stopped = Promise.withResolvers<void>();
   const methods: DaemonMethods = {
@@ -53,7 +65,12 @@ export async function runStorageDaemon(paths: DaemonPaths): Promise<void> {
     export: (request) => exports.add(request),
     seal: ({ name }) => exports.disk(name).seal(),
     persist: ({ name }) => exports.disk(name).persist(),
-    configure: async ({ env }) => void Object.assign(process.env, env),
+    configure: async (settings) =>
+      remote.configure({ cacheBytes: settings.cacheBytes, sourceOf: findSources(settings) }),
+    drop: ({ ids }) => {
+      for (const id of ids) remote.drop(id);
+    },
+    cache: () => remote.usage(),
     merge: ({ layers, size }) => mergeTop(pool, layers, size),
     rebase: ({ name, ...merge }) => exports.disk(name).rebase(merge),
     stored: ({ id }) => pool.stored(id),
@@ -67,4 +84,5 @@ export async function runStorageDaemon(paths: DaemonPaths): Promise<void> {
   rmSync(paths.socket, { force: true });
   createServer((socket) => answer(socket, methods)).listen(paths.socket);
   await Promise.race([serving, stopped.promise]);
+  await remote.close();
 }

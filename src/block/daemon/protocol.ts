@@ -20,6 +20,7 @@ export interface ExportRequest {
 export interface DaemonSettings {
   store: string;
   cacheBytes: number;
+  mirrors: { registry: string; mirror: string }[];
   blockExport: "auto" | "ublk" | "fuse";
   /** The variables that say how to reach the store and registries. */
   env: Record<string, string>;
@@ -50,6 +51,9 @@ export interface DaemonMethods {
   rebase(request: Merge & { name: string }): Promise<string[] | undefined>;
   /** The layer is in the store, so its file becomes cache. */
   stored(request: { id: string }): Promise<void>;
+  /** Nothing needs these layers any more, so they leave the cache. */
+  drop(request: { ids: string[] }): void;
+  cache(request: object): CacheUsage;
   /** Unmounts and exits. */
   stop(request: object): void;
 }

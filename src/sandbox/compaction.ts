@@ -1,0 +1,71 @@
+import { Semaphore } from "../base/async.ts";
+import { messageOf } from "../base/errors.ts";
+import type { Logger } from "../base/log.ts";
+import { applyMerge, type Merge } from "../block/merge.ts";
+import type { Storage } from "../block/storage.ts";
+import type { Layers } from "../catalog/layers.ts";
+import { type ManifestStack, stacksOf } from "../catalog/manifest.ts";
+import type { Snapshots } from "../catalog/snapshots.ts";
+import type { Roster } from "./roster.ts";
+
+/** Depth costs no time in a read. It costs descriptors, fetches of indexes, and the space of overwritten blocks. */
+export const MAX_DEPTH = 32;
+
+export interface CompactorParts {
+  storage: Storage;
+  layers: Layers;
+  snapshots: Snapshots;
+  roster: Roster;
+  log: Logger;
+}
+
+function tooDeep({ layers, shared }: ManifestStack): boolean {
+  return layers.length - shared > MAX_DEPTH;
+}
+
+/** Merges the top of a stack that has grown deep, in the background, and moves all who use it onto the result. */
+export class Compactor implements AsyncDisposable {
+  private readonly queue = new Semaphore(1);
+  private stopped = false;
+
+  constructor(private readonly parts: CompactorParts) {
+    parts.snapshots.onAdded = ({ id, manifest }) => {
+      if (!stacksOf(manifest).some(tooDeep)) return;
+      // Held from now on, since a guest that is captured often has moved on by the time that its turn comes.
+      const pin = parts.snapshots.pin(id);
+      void Bun.sleep(0)
+        .then(() => this.queue.run(() => this.compact(id)))
+        .catch((error: unknown) => parts.log.warn(`Cannot compact the snapshot ${id}: ${messageOf(error)}`))
+        .finally(() => pin[Symbol.dispose]());
+    };
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.stopped = true;
+    await this.queue.run(async () => {});
+  }
+
+  private async compact(id: string): Promise<void> {
+    const { storage, layers, snapshots } = this.parts;
+    for (const stack of this.stopped ? [] : stacksOf(snapshots.manifest(id)).filter(tooDeep)) {
+      const merge = await storage.daemon.call("merge", { layers: stack.layers.slice(stack.shared), size: stack.bytes });
+      using _ = layers.pin([merge.merged]);
+      await this.switchTo(merge);
+    }
+  }
+
+  private async switchTo(merge: Merge): Promise<void> {
+    const { storage, snapshots, roster } = this.parts;
+    const affected = [...roster.running].filter(([, instance]) => applyMerge(instance.memory, merge));
+    // A guest's memory stack is its last capture's, so the two change together, between captures.
+    const moves = affected.map(([id, instance]) =>
+      roster.turn(id, async () => {
+        instance.memory = applyMerge(instance.memory, merge) ?? instance.memory;
+        snapshots.applyMerge(merge);
+      }),
+    );
+    await Promise.all(moves);
+    await storage.rebase(merge);
+    snapshots.applyMerge(merge);
+  }
+}
