@@ -1,9 +1,11 @@
 /** The baseline: the server's own VMM and guest, driven with plain files and no server, daemon or pool. */
+
 import { Database } from "bun:sqlite";
 import { closeSync, ftruncateSync, mkdtempSync, openSync, rmSync, writeSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { localData } from "../../src/block/layer.ts";
 import { LayerFolder } from "../../src/block/layer-folder.ts";
 import { LayerPool } from "../../src/block/layer-pool.ts";
 import { Agent } from "../../src/guest/agent.ts";
@@ -47,7 +49,9 @@ export function storedSnapshot(server, name) {
 export async function bareTemplate(server, name) {
   const { manifest, state } = storedSnapshot(server, name);
   const folder = mkdtempSync(join(tmpdir(), "bare"));
-  const pool = new LayerPool(new LayerFolder(shim, join(server.home, "layers")));
+  // A stored layer is in the cache, whole as long as nothing is evicted, and its file may move there at any time.
+  const cached = { open: async (id) => localData(openSync(join(server.home, "cache", id), "r")) };
+  const pool = new LayerPool(new LayerFolder(shim, join(server.home, "layers")), cached);
   await flatten(pool, manifest.memory, manifest.memoryMB * 2 ** 20, join(folder, "memory"));
   await flatten(pool, manifest.disk, manifest.diskSizeMB * 2 ** 20, join(folder, "disk"));
   await sh('sync -f "$1"', folder);

@@ -57,13 +57,6 @@ export class BenchClient {
 
   /** The server and its storage daemon. */
   async daemonPids() {
-    const lines = (await this.server.host.sh("ps -eo pid,args")).split("\n");
-    return [
-      this.server.pid,
-      Number.parseInt(
-        lines.find((line) => line.includes(`--mount=${this.server.runtime}`)),
-        10,
-      ),
-    ];
+    return [this.server.pid, await this.server.daemonPid()];
   }
 }

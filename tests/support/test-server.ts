@@ -103,6 +103,13 @@ export class TestServer {
       .map((match) => Number(match[1]));
   }
 
+  async daemonPid() {
+    const found = await this.host.sh('grep -lsF -e "--mount=$1/" /proc/[0-9]*/cmdline || true', this.runtime);
+    const pids = [...found.matchAll(/\d+/g)].map(Number);
+    // The search itself has the same words in its arguments, and is younger.
+    return Math.min(...pids);
+  }
+
   /** The sizes of the layer files, stored or not, by ID. */
   async layers() {
     const listing = await this.host.sh(
