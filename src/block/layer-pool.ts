@@ -53,14 +53,19 @@ export class LayerPool {
 
   /** A layer is in the store now, so its file becomes cache. Devices that read it carry on. */
   async stored(id: string): Promise<void> {
+    const { distant } = this;
     const path = this.folder.path(id);
-    // A layer that is being opened gets to finish first, since its index is read from the file as it was.
-    const layer = await this.layers.get(id)?.opening.catch(() => undefined);
-    if (!this.distant || !existsSync(path)) return;
-    const cached = this.distant.adopt(id, path);
-    const open = layer && this.layers.has(id);
-    using _unneeded = open ? layer.data : cached;
-    if (open) layer.data = cached;
+    if (!distant || !existsSync(path)) return;
+    // The cache punches holes in the file, so nothing may be left reading it directly. Holding the layer sees to that.
+    try {
+      const layer = await this.hold(id, () => Layer.open(id, () => this.find(id)));
+      if (!existsSync(path)) return;
+      const cached = distant.adopt(id, path);
+      using _direct = layer.data;
+      layer.data = cached;
+    } finally {
+      this.letGo([id]);
+    }
   }
 
   private find(id: string): LayerData | Promise<LayerData> {
