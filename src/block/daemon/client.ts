@@ -31,7 +31,7 @@ export class DaemonClient {
     method: Method,
     request: Parameters<DaemonMethods[Method]>[0],
   ): Promise<Awaited<ReturnType<DaemonMethods[Method]>>> {
-    const { result, error } = await this.channel.request<DaemonReply>({ method, ...request });
+    const { result, error } = await this.channel.request<DaemonReply>({ method, request });
     if (error) throw new AenvError(error.kind, error.message);
     return result as Awaited<ReturnType<DaemonMethods[Method]>>;
   }

@@ -37,7 +37,7 @@ function throttledReporter(): (error: unknown) => void {
 function answer(socket: Socket, methods: DaemonMethods): void {
   socket.on("error", () => socket.destroy());
   onJsonLines(socket, async (message) => {
-    const { id, method, ...request } = message as { id: number; method: keyof DaemonMethods };
+    const { id, method, request } = message as { id: number; method: keyof DaemonMethods; request: unknown };
     const reply: DaemonReply = { id };
     try {
       reply.result = await methods[method](request as never);
