@@ -117,6 +117,10 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     applierPath: applier,
     concurrency: config.buildConcurrency,
     searchRegistries: config.searchRegistries,
+    mirrors: config.registryMirrors,
+    imageMetadataKey: config.imageMetadataKey,
+    lookUp: (reference) => replica.lookUp(reference),
+    shim,
     log,
   });
   owned.defer(async () => {
