@@ -1,6 +1,8 @@
 /* What the agent's files offer each other. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "wire.h"
 
 /* The initramfs's /aenv (this program, bash, busybox, kernel modules), as seen from the image. */
@@ -16,15 +18,26 @@ handler op_spawn, op_attach, op_processes, op_input, op_close_input, op_resize, 
 handler op_stat, op_list, op_read, op_write, op_mkdir, op_remove, op_rename, op_set_mode, op_set_xattr, op_statfs;
 handler op_watch, op_watch_poll, op_watch_close;
 handler op_connect;
+handler op_mount, op_unmount, op_quiesce, op_confine;
 
 /* boot.c */
 void boot(void);
+
+/* disks.c. Zeroing the inode tables in the background would write to every sandbox's disk for nothing. */
+#define DISK_OPTIONS "noinit_itable,discard"
+#define DEVICE_PATH 16
+bool find_disk(unsigned number, char device[static DEVICE_PATH]);
+
+/* files.c: returns 1 if it made `path`, 0 if that was a folder already, else -1. */
+int make_folders(char *path, mode_t mode, uid_t uid, gid_t gid);
 
 /* modules.c: loads a module, by name or alias, after those that it needs. */
 bool load_module(const char *tools, const char *name);
 
 /* server.c */
 void start_server(void);
+/* Answers requests until the connection ends. */
+void serve(int fd);
 void drop_connections_except(int fd);
 
 /* identity.c */

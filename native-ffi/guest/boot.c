@@ -38,10 +38,15 @@ static void enter_root_disk(void) {
   /* A kernel that the operator chose may have these built in instead. */
   const char *drivers[] = {"virtio_mmio", "virtio_blk", "virtio_net", "virtio_balloon"};
   for (size_t i = 0; i < sizeof drivers / sizeof *drivers; i++) load_module("/aenv", drivers[i]);
-  for (int tries = 0; access("/dev/vda", F_OK) != 0 && tries < 500; tries++) usleep(10000);
+  require(mount_at("sysfs", "/sys", "sysfs", 0, NULL) == 0, "mount /sys");
+  char device[DEVICE_PATH];
+  for (int tries = 0; !find_disk(0, device); tries++) {
+    require(tries < 500, "find the root disk");
+    usleep(10000);
+  }
+  umount2("/sys", MNT_DETACH);
 
-  /* Zeroing the inode tables in the background would write to every sandbox's disk for nothing. */
-  require(mount_at("/dev/vda", "/root", "ext4", MS_NOATIME, "noinit_itable,discard") == 0, "mount the root disk");
+  require(mount_at(device, "/root", "ext4", MS_NOATIME, DISK_OPTIONS) == 0, "mount the root disk");
   require(mount_at("/dev", "/root/dev", NULL, MS_MOVE, NULL) == 0, "move /dev");
   require(mount_at("/aenv", "/root" TOOLS, NULL, MS_BIND, NULL) == 0, "mount the tools");
   require(chdir("/root") == 0 && mount(".", "/", NULL, MS_MOVE, NULL) == 0 && chroot(".") == 0 && chdir("/") == 0,

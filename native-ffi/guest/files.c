@@ -105,9 +105,6 @@ bool op_read(int fd, struct message *request) {
   return usable && (error ? send_error(fd, error, "read") : send_ok(fd));
 }
 
-/* Returns 1 if it made `path`, 0 if that was a folder already, else -1. */
-static int make_folders(char *path, mode_t mode, uid_t uid, gid_t gid);
-
 static int make_parents(char *path, uid_t uid, gid_t gid) {
   char *slash = strrchr(path, '/');
   if (!slash || slash == path) return 0;
@@ -118,7 +115,7 @@ static int make_parents(char *path, uid_t uid, gid_t gid) {
   return result;
 }
 
-static int make_folders(char *path, mode_t mode, uid_t uid, gid_t gid) {
+int make_folders(char *path, mode_t mode, uid_t uid, gid_t gid) {
   int made = mkdir(path, mode);
   if (made < 0 && errno == ENOENT && make_parents(path, uid, gid) >= 0) made = mkdir(path, mode);
   if (made == 0) return chown(path, uid, gid) == 0 ? 1 : -1;

@@ -47,6 +47,10 @@ enum request {
   OP_WATCH_POLL = 22, /* u32 id -> str path, {u32 mask, str name} until the payload ends */
   OP_WATCH_CLOSE = 23, /* u32 id */
   OP_CONNECT = 24,     /* u32 port -> OK, after which the connection is a plain byte stream to that port */
+  OP_MOUNT = 25,       /* u32 disk, read-only, create the folder; str folder of the disk, where to show it */
+  OP_UNMOUNT = 26,     /* u32 disk, str where it is shown */
+  OP_QUIESCE = 27,     /* u32 disk. It stays flushed until the host closes, or sends a last frame, which gets OK */
+  OP_CONFINE = 28,     /* u32 disk, str folder, which is the root for the rest of this connection */
 };
 
 enum reply {

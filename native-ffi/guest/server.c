@@ -52,6 +52,10 @@ static handler *const handlers[] = {
     [OP_WATCH_POLL] = op_watch_poll,
     [OP_WATCH_CLOSE] = op_watch_close,
     [OP_CONNECT] = op_connect,
+    [OP_MOUNT] = op_mount,
+    [OP_UNMOUNT] = op_unmount,
+    [OP_QUIESCE] = op_quiesce,
+    [OP_CONFINE] = op_confine,
 };
 
 void drop_connections_except(int fd) {
@@ -61,7 +65,7 @@ void drop_connections_except(int fd) {
   pthread_mutex_unlock(&lock);
 }
 
-static void serve(int fd) {
+void serve(int fd) {
   struct message request = {0};
   bool usable = true;
   while (usable && receive_frame(fd, &request)) {

@@ -1,6 +1,8 @@
 import { AenvError } from "../base/errors.ts";
-import type { SandboxSettings } from "../sandbox/record.ts";
+import { checkMountPath, checkUnique } from "../sandbox/mount-paths.ts";
+import type { SandboxSettings, VolumeMount } from "../sandbox/record.ts";
 import type { Machine } from "../vmm/vmm.ts";
+import { volumeIdOf } from "../volume/volumes.ts";
 import type { NewSandbox } from "./schemas/sandboxes.ts";
 import { refuseFields } from "./unsupported.ts";
 
@@ -19,7 +21,7 @@ export function refuseNetworkRules(network: unknown, known: string[] = []): void
 /** For a create's body, before unknown fields are dropped from it. */
 export function refuseUnsupported(body: unknown): void {
   const { network, allow_internet_access } = (body ?? {}) as { network?: object; allow_internet_access?: unknown };
-  refuseFields(body, ["mcp", "iam", "secrets", "volumeMounts", "pausedRetentionSeconds"]);
+  refuseFields(body, ["mcp", "iam", "secrets", "pausedRetentionSeconds"]);
   refuseNetworkRules({ ...network, allow_internet_access }, INGRESS_FIELDS);
 }
 
@@ -32,7 +34,24 @@ export function refuseResize(wanted: Partial<Machine>, actual: () => Machine): v
   }
 }
 
-export function settingsOf(body: NewSandbox, defaultTimeout: number): SandboxSettings {
+function volumeMountsOf(wanted: NonNullable<NewSandbox["volumeMounts"]>): VolumeMount[] {
+  const mounts = wanted.map(({ name, path }) => ({
+    volumeId: volumeIdOf(name),
+    name,
+    path: checkMountPath("volumeMounts", path),
+  }));
+  checkUnique(
+    "volumeMounts",
+    mounts.map(({ path }) => path),
+  );
+  checkUnique(
+    "volumeMounts",
+    mounts.map(({ name }) => name.trim().toLowerCase()),
+  );
+  return mounts;
+}
+
+export function settingsOf(body: Omit<NewSandbox, "templateID">, defaultTimeout: number): SandboxSettings {
   for (const [name, value] of Object.entries(body.envVars ?? {})) {
     if (/^$|[=\0]/.test(name) || value.includes("\0")) {
       throw new AenvError("invalid", `envVars: ${JSON.stringify(name.slice(0, 80))} cannot be an environment variable`);
@@ -47,5 +66,6 @@ export function settingsOf(body: NewSandbox, defaultTimeout: number): SandboxSet
     autoResume: body.autoResume?.enabled,
     timeoutSeconds: body.timeout ?? defaultTimeout,
     ingress: body.network,
+    volumeMounts: body.volumeMounts && volumeMountsOf(body.volumeMounts),
   };
 }

@@ -1,4 +1,5 @@
 import type { GuestDefaults } from "../guest/command.ts";
+import type { Mount } from "../guest/disks.ts";
 import type { Machine, VmmIdentity } from "../vmm/vmm.ts";
 
 /** It also covers what the saved state silently relies on: the VMMs' devices, and the guest's link. */
@@ -20,6 +21,15 @@ export interface Blueprint extends Shape {
   image?: { reference: string; digest: string };
 }
 
+/** A disk other than the root: an attached drive, or a volume. */
+export interface Drive extends Mount {
+  sizeMB: number;
+  layers: string[];
+  sharedLayers: number;
+  /** The volume that it came from, as of which save, and for which guest. In any other it is a private copy. */
+  volume?: { id: string; revision: number; holder: string };
+}
+
 /** All that is needed, with the device state, to restore a guest. */
 export interface Manifest extends Blueprint {
   version: number;
@@ -27,6 +37,7 @@ export interface Manifest extends Blueprint {
   /** Layer IDs, lowest first. */
   disk: string[];
   memory: string[];
+  drives?: Drive[];
 }
 
 export interface Snapshot {
@@ -49,6 +60,11 @@ export function stacksOf(manifest: Manifest): ManifestStack[] {
   return [
     { layers: manifest.disk, bytes: megabytes(manifest.diskSizeMB), shared: manifest.sharedLayers ?? 0 },
     { layers: manifest.memory, bytes: megabytes(manifest.memoryMB), shared: 1 },
+    ...(manifest.drives ?? []).map(({ layers, sizeMB, sharedLayers }) => ({
+      layers,
+      bytes: megabytes(sizeMB),
+      shared: sharedLayers,
+    })),
   ];
 }
 

@@ -1,6 +1,7 @@
 import type { Socket } from "node:net";
 import { AenvError } from "../base/errors.ts";
 import { Connection } from "./connection.ts";
+import { GuestDisks, type Mount } from "./disks.ts";
 import { GuestFiles } from "./files.ts";
 import { Attachment, encodeSpawn, type SpawnOptions } from "./process.ts";
 import { readWatchEvent, Watch, type WatchEvent } from "./watch.ts";
@@ -137,8 +138,16 @@ export class Agent {
     await this.call(Op.signal, new Writer().u32(pid).u32(signal), `process ${pid}`);
   }
 
-  async files(): Promise<GuestFiles> {
-    return new GuestFiles(await this.connect());
+  /** With `root`, paths start at what that mount shows, and neither they nor links can leave it. */
+  files(root?: Mount): Promise<GuestFiles> {
+    return this.keep(async (connection) => {
+      if (root) await connection.call(Op.confine, new Writer().u32(root.device).str(root.subPath), root.mountPath);
+      return new GuestFiles(connection);
+    });
+  }
+
+  async disks(): Promise<GuestDisks> {
+    return new GuestDisks(await this.connect());
   }
 
   watch(path: string, recursive: boolean): Promise<Watch> {

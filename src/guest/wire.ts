@@ -26,6 +26,10 @@ export const Op = {
   watchPoll: 22,
   watchClose: 23,
   connect: 24,
+  mount: 25,
+  unmount: 26,
+  quiesce: 27,
+  confine: 28,
 } as const;
 
 export const Reply = { ok: 128, error: 129, data: 130, item: 131, output: 132, exit: 133 } as const;

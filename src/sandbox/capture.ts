@@ -1,7 +1,7 @@
 import { allFinished } from "../base/async.ts";
 import { MemoryLayer } from "../block/memory-layer.ts";
 import type { Layers } from "../catalog/layers.ts";
-import { MANIFEST_VERSION, megabytes, type Snapshot } from "../catalog/manifest.ts";
+import { MANIFEST_VERSION, type Manifest, megabytes, type Snapshot } from "../catalog/manifest.ts";
 import type { HeldSnapshot, Snapshots } from "../catalog/snapshots.ts";
 import type { Database } from "../db/database.ts";
 import type { VmmIdentity } from "../vmm/vmm.ts";
@@ -18,7 +18,7 @@ export interface CaptureOptions {
   record(snapshot: Snapshot): void;
 }
 
-type Contents = { disk: string[]; memory: string[]; state: Uint8Array };
+type Contents = Pick<Manifest, "disk" | "drives" | "memory"> & { state: Uint8Array };
 
 /**
  * Stores what changed since a guest's last capture, durably. After a failure the guest runs on, and its next capture
@@ -40,13 +40,13 @@ export class Capturer {
 
     await using halt = new Halt(instance);
     await halt.begin(options.sync ?? false);
-    // A VMM holds disk writes back until it saves its state, so the disk is sealed second.
+    // A VMM holds disk writes back until it saves its state, so the disks are sealed second.
     const { state, changes } = await vm.save(out);
-    const disk = await instance.disk.seal();
+    const disks = await instance.seal();
     if (!options.final) await halt.resume();
 
-    await allFinished([instance.disk.persist(), changes().then((changed) => pages.seal(changed))]);
-    const snapshot = this.commit(instance, { disk, memory: [...instance.memory, pages.id], state }, options);
+    await allFinished([instance.persist(), changes().then((changed) => pages.seal(changed))]);
+    const snapshot = this.commit(instance, { ...disks, memory: [...instance.memory, pages.id], state }, options);
     pages.kept = true;
     instance.memory = snapshot.manifest.memory;
     halt.forever();
@@ -57,11 +57,11 @@ export class Capturer {
   async captureDisk(instance: Instance, options: CaptureOptions): Promise<HeldSnapshot> {
     await using halt = new Halt(instance);
     await halt.begin(true);
-    const disk = await instance.disk.seal();
+    const disks = await instance.seal();
     if (!options.final) await halt.resume();
 
-    await instance.disk.persist();
-    const snapshot = this.commit(instance, { disk, memory: [], state: new Uint8Array() }, options);
+    await instance.persist();
+    const snapshot = this.commit(instance, { ...disks, memory: [], state: new Uint8Array() }, options);
     halt.forever();
     return await this.makeDurable(snapshot);
   }

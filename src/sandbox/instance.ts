@@ -1,16 +1,19 @@
+import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
 import type { ExportedDisk } from "../block/storage.ts";
-import type { Blueprint } from "../catalog/manifest.ts";
+import type { Blueprint, Drive } from "../catalog/manifest.ts";
 import { Agent, type Identity } from "../guest/agent.ts";
 import type { Slot } from "../network/network.ts";
 import { lastWords } from "../vmm/failure.ts";
 import type { Vm } from "../vmm/vmm.ts";
+import type { Drives } from "./drives.ts";
 import type { RunRecord } from "./record.ts";
 
 export interface InstanceParts {
-  run: RunRecord;
+  run: Omit<RunRecord, "drives" | "blank">;
   vm: Vm;
   disk: ExportedDisk;
+  drives: Drives;
   slot: Slot;
   identity: Identity;
   blueprint: Blueprint;
@@ -22,9 +25,9 @@ export interface InstanceParts {
 
 /** One run of a guest, from its boot or restore until its VMM ends. */
 export class Instance implements AsyncDisposable {
-  readonly run: RunRecord;
   readonly vm: Vm;
   readonly disk: ExportedDisk;
+  readonly drives: Drives;
   readonly slot: Slot;
   readonly identity: Identity;
   readonly agent: Agent;
@@ -32,13 +35,15 @@ export class Instance implements AsyncDisposable {
   readonly ended: Promise<string>;
   blueprint: Blueprint;
   memory: string[];
+  private readonly site: InstanceParts["run"];
   private readonly owned: AsyncDisposableStack;
   private stopping: Promise<void> | undefined;
 
   constructor(parts: InstanceParts) {
-    this.run = parts.run;
+    this.site = parts.run;
     this.vm = parts.vm;
     this.disk = parts.disk;
+    this.drives = parts.drives;
     this.slot = parts.slot;
     this.identity = parts.identity;
     this.blueprint = parts.blueprint;
@@ -52,6 +57,20 @@ export class Instance implements AsyncDisposable {
       this.agent.close(new AenvError("unreachable", `The sandbox stopped: ${reason}`));
       return reason;
     });
+  }
+
+  get run(): RunRecord {
+    return { ...this.site, ...this.drives.records };
+  }
+
+  /** Freezes what has been written to every disk, and returns their stacks. */
+  async seal(): Promise<{ disk: string[]; drives: Drive[] }> {
+    const [disk, drives] = await allFinished([this.disk.seal(), this.drives.seal()]);
+    return { disk, drives };
+  }
+
+  async persist(): Promise<void> {
+    await allFinished([this.disk.persist(), this.drives.persist()]);
   }
 
   /** Kills the guest. Whoever is talking to it is told `why`. */

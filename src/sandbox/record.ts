@@ -1,3 +1,4 @@
+import type { Drive } from "../catalog/manifest.ts";
 import type { sandboxes } from "../db/schema.ts";
 
 /** Who may reach a sandbox's ports through the proxy, and how they are spoken to. */
@@ -7,6 +8,14 @@ export interface Ingress {
   /** Replaces the Host header. `${PORT}` in it stands for the port. */
   maskRequestHost?: string;
   httpsPorts?: number[];
+}
+
+export interface VolumeMount {
+  volumeId: string;
+  name: string;
+  path: string;
+  /** Decided when the sandbox starts. A fork has a `copy`, which is never saved to the volume. */
+  access?: "write" | "read" | "copy";
 }
 
 /** What a user chose for a sandbox. Its forks inherit all of it. Stored as JSON, so a new field must be optional. */
@@ -21,6 +30,7 @@ export interface SandboxSettings {
   /** Whether traffic resumes it. */
   autoResume?: boolean;
   ingress?: Ingress;
+  volumeMounts?: VolumeMount[];
   /** The lifetime that it was last given, which a fork gets too. */
   timeoutSeconds: number;
 }
@@ -32,6 +42,10 @@ export interface RunRecord {
   slot: number;
   /** The name of its disk's export. */
   disk: string;
+  /** Its other disks, each with the name of its export. */
+  drives: { drive: Drive; disk: string }[];
+  /** The export behind the unused spare disks of a guest that was booted. */
+  blank?: string;
   /** The snapshot whose memory it maps. A guest that was booted has none. */
   originId?: string;
 }

@@ -58,12 +58,14 @@ export async function recover(parts: RecoveryParts): Promise<void> {
     const process = run && vmms.get(run.id);
     try {
       if (!run || !process) throw new Error("its VM ended while the server was down");
-      if (!exports.has(run.disk)) throw new Error("the storage daemon ended while the server was down");
+      const disks = [run.disk, ...run.drives.map(({ disk }) => disk), ...(run.blank ? [run.blank] : [])];
+      if (!disks.every((disk) => exports.has(disk)))
+        throw new Error("the storage daemon ended while the server was down");
       const last = snapshots.manifest(record.snapshotId);
       const instance = await launcher.adopt(run, process, last, identityOf(record, last));
       sandboxes.track(record, instance);
       kept.runs.add(run.id);
-      kept.disks.add(run.disk);
+      for (const disk of disks) kept.disks.add(disk);
     } catch (error) {
       await parts.roster.interrupt(record, messageOf(error));
     }

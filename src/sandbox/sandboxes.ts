@@ -1,3 +1,4 @@
+import { AenvError } from "../base/errors.ts";
 import { randomId, randomToken } from "../base/ids.ts";
 import type { Snapshot } from "../catalog/manifest.ts";
 import { checkName, DEFAULT_TAG } from "../catalog/names.ts";
@@ -5,6 +6,7 @@ import type { HeldSnapshot, Snapshots } from "../catalog/snapshots.ts";
 import type { Tagged, Templates } from "../catalog/templates.ts";
 import type { Database } from "../db/database.ts";
 import type { Guest } from "../guest/command.ts";
+import type { VolumeMounts } from "../volume/mounts.ts";
 import type { Capturer } from "./capture.ts";
 import { Deadlines } from "./deadlines.ts";
 import type { Events } from "./events.ts";
@@ -29,9 +31,17 @@ export interface SandboxesParts {
   snapshots: Snapshots;
   launcher: Launcher;
   capturer: Capturer;
+  mounts: VolumeMounts;
 }
 
 type Heritage = Pick<SandboxRecord, "templateId" | "alias" | "settings">;
+
+interface Birth {
+  /** If it aborts first, no sandbox is left. */
+  signal?: AbortSignal;
+  /** Runs before anyone else can reach the guest. */
+  prepare?(instance: Instance): Promise<void>;
+}
 
 /** With `memory: false` only files are kept, and the guest boots again. */
 interface Keeping {
@@ -70,8 +80,9 @@ export class Sandboxes {
   /** If `signal` aborts first, no sandbox is left. */
   async create(reference: string, settings: SandboxSettings, signal?: AbortSignal): Promise<SandboxRecord> {
     const { template, tag } = this.parts.templates.resolve(reference);
+    if (template.kind === "volume") throw new AenvError("invalid", "A volume cannot be started. Mount it instead");
     using snapshot = this.parts.snapshots.hold(tag.snapshotId);
-    return await this.start(snapshot, { templateId: template.id, alias: template.name, settings }, signal);
+    return await this.start(snapshot, { templateId: template.id, alias: template.name, settings }, { signal });
   }
 
   /** One capture, then `count` children that start, or fail, each on its own. */
@@ -82,8 +93,9 @@ export class Sandboxes {
     const { templateId, alias, settings } = this.get(id);
     using snapshot = await this.roster.change(id, "fork", (record) => this.capture(record, { final: false }));
     const timeoutSeconds = options.timeoutSeconds ?? settings.timeoutSeconds;
-    const heritage = { templateId, alias, settings: { ...settings, timeoutSeconds } };
-    const children = Array.from({ length: options.count }, () => this.start(snapshot, heritage, options.signal));
+    const volumeMounts = settings.volumeMounts?.map((mount) => ({ ...mount, access: "copy" as const }));
+    const heritage = { templateId, alias, settings: { ...settings, timeoutSeconds, volumeMounts } };
+    const children = Array.from({ length: options.count }, () => this.start(snapshot, heritage, options));
     return await Promise.allSettled(children);
   }
 
@@ -152,13 +164,15 @@ export class Sandboxes {
     await this.roster.idle();
   }
 
-  private async start(snapshot: Snapshot, heritage: Heritage, signal?: AbortSignal): Promise<SandboxRecord> {
+  /** Makes a new sandbox of a snapshot that the caller holds. */
+  async start(snapshot: Snapshot, heritage: Heritage, { signal, prepare }: Birth): Promise<SandboxRecord> {
     const born = { ...heritage, id: randomId(), snapshotId: snapshot.id, captured: false, interruption: null };
     const tokens = { accessToken: randomToken(), trafficToken: randomToken() };
     const record = await this.roster.turn(born.id, () =>
-      this.run(snapshot, born, ({ run }) => {
+      this.run(snapshot, born, async (instance, settings) => {
+        await prepare?.(instance);
         signal?.throwIfAborted();
-        const started = { ...born, ...tokens, ...lifetime(born.settings.timeoutSeconds), run };
+        const started = { ...born, ...tokens, ...lifetime(born.settings.timeoutSeconds), settings, run: instance.run };
         this.parts.records.insert(started);
         return started;
       }),
@@ -169,8 +183,8 @@ export class Sandboxes {
 
   private async resume(record: SandboxRecord, seconds: number): Promise<SandboxRecord> {
     using snapshot = this.parts.snapshots.hold(record.snapshotId);
-    const resumed = await this.run(snapshot, record, ({ run }) =>
-      this.parts.records.update(record, { ...lifetime(seconds), settings: record.settings, run, interruption: null }),
+    const resumed = await this.run(snapshot, record, async ({ run }, settings) =>
+      this.parts.records.update(record, { ...lifetime(seconds), settings, run, interruption: null }),
     );
     this.parts.events.announce(record.id, "resumed");
     return resumed;
@@ -180,11 +194,14 @@ export class Sandboxes {
   private async run(
     snapshot: Snapshot,
     owner: Pick<SandboxRecord, "id" | "templateId" | "settings">,
-    commit: (instance: Instance) => SandboxRecord,
+    commit: (instance: Instance, settings: SandboxSettings) => Promise<SandboxRecord>,
   ): Promise<SandboxRecord> {
+    using plan = this.parts.mounts.plan(owner, snapshot.manifest);
     await using cleanup = new AsyncDisposableStack();
-    const instance = cleanup.use(await this.parts.launcher.start(snapshot, identityOf(owner, snapshot.manifest)));
-    const record = commit(instance);
+    const instance = cleanup.use(
+      await this.parts.launcher.start(snapshot, identityOf(owner, snapshot.manifest), plan.drives),
+    );
+    const record = await commit(instance, plan.settings);
     cleanup.move();
     this.track(record, instance);
     return record;
@@ -208,6 +225,7 @@ export class Sandboxes {
   private async suspend(record: SandboxRecord, { memory }: Keeping): Promise<void> {
     this.pausing.add(record.id);
     try {
+      using _frozen = await this.parts.mounts.saveAll(record, this.roster.running.get(record.id));
       using _ = await this.capture(record, { final: true, memory });
       this.parts.events.announce(record.id, "paused");
     } finally {
@@ -218,6 +236,7 @@ export class Sandboxes {
   }
 
   private async remove(record: SandboxRecord, how: "deleted" | "deleted at its timeout"): Promise<void> {
+    using _frozen = await this.parts.mounts.saveAll(record, this.roster.running.get(record.id));
     this.parts.records.delete(record);
     this.parts.events.announce(record.id, how);
     // Users' code looks for E2B's words.

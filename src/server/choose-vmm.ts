@@ -7,7 +7,7 @@ import type { Logger } from "../base/log.ts";
 import type { Network } from "../network/network.ts";
 import { lastWords } from "../vmm/failure.ts";
 import { candidateVmms, type VmmChoice } from "../vmm/select.ts";
-import { type BootFiles, DISK_FILE, describeVmm, type Vmm } from "../vmm/vmm.ts";
+import { type BootFiles, describeVmm, diskFile, type Vmm } from "../vmm/vmm.ts";
 import type { Home } from "./home.ts";
 
 const PROBE_MS = 60_000;
@@ -26,9 +26,11 @@ async function probe(vmm: Vmm, { home, network, bootFiles }: ProbeParts): Promis
   await using cleanup = new AsyncDisposableStack();
   const folder = cleanup.adopt(join(home.runs, randomId()), (path) => rmSync(path, { recursive: true, force: true }));
   mkdirSync(folder);
-  writeFileSync(join(folder, DISK_FILE), Buffer.alloc(1 << 20));
+  writeFileSync(join(folder, diskFile(0)), Buffer.alloc(1 << 20));
   const { namespace } = cleanup.use(await network.take());
-  const { process } = cleanup.use(await vmm.boot({ folder, namespace }, { cpuCount: 1, memoryMB: 256 }, bootFiles));
+  const { process } = cleanup.use(
+    await vmm.boot({ folder, disks: 1, namespace }, { cpuCount: 1, memoryMB: 256 }, bootFiles),
+  );
   for (const deadline = Date.now() + PROBE_MS; !process.output.includes(AGENT_BANNER); await Bun.sleep(10)) {
     if (!process.alive || Date.now() > deadline) throw new Error(`it did not boot the kernel (${lastWords(process)})`);
   }

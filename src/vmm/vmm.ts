@@ -17,14 +17,24 @@ export interface Machine {
 
 /** Where a VM runs. */
 export interface VmSite {
-  /** A folder of its own on tmpfs, and the VMM's working directory. It holds the root disk as `DISK_FILE`. */
+  /** A folder of its own on tmpfs, and the VMM's working directory. */
   folder: string;
+  /** How many disks the folder holds, each as `diskFile` names it. A restore needs as many as the boot had. */
+  disks: number;
   /** A network namespace that holds the tap device. */
   namespace: number;
 }
 
+/** Disk 0 is the root. Every guest then has these spares, so that it can mount volumes without hot-plug. */
+export const SPARE_DISKS = 4;
+export const SPARE_DISK_MB = 65536;
+/** Attached drives come after the spares. Each device takes one of Firecracker's few interrupt lines. */
+export const MAX_DRIVES = 8;
+
 /** Snapshots remember this relative path. */
-export const DISK_FILE = "disk";
+export function diskFile(device: number): string {
+  return `disk${device}`;
+}
 
 export interface BootFiles {
   kernel: string;

@@ -14,7 +14,7 @@ import { dialAgent } from "../../src/network/dial.ts";
 import { NetworkTools } from "../../src/network/tools.ts";
 import { FirecrackerApi } from "../../src/vmm/firecracker/api.ts";
 import { findFirecracker, findQemu } from "../../src/vmm/select.ts";
-import { DISK_FILE } from "../../src/vmm/vmm.ts";
+import { diskFile, SPARE_DISKS } from "../../src/vmm/vmm.ts";
 import { sh } from "../support/host.ts";
 import { shim } from "../support/shim.ts";
 import { timed } from "./measure.ts";
@@ -67,7 +67,8 @@ export async function bareTemplate(server, name) {
 /** `took` runs from the VMM's spawn to the agent's answer. Its network and disk are made before that. */
 async function clone(vmm, manifest, state, source) {
   const folder = mkdtempSync(join(source, "vm"));
-  await sh('cp --sparse=always "$1" "$2"; sync "$2"', join(source, "disk"), join(folder, DISK_FILE));
+  await sh('cp --sparse=always "$1" "$2"; sync "$2"', join(source, "disk"), join(folder, diskFile(0)));
+  for (let spare = 1; spare <= SPARE_DISKS; spare++) await sh('touch "$1"', join(folder, diskFile(spare)));
   const namespace = await shim.job("namespace_create");
   const link = [
     `tuntap add ${LINK.tap} mode tap`,
@@ -79,7 +80,7 @@ async function clone(vmm, manifest, state, source) {
   const agent = new Agent((signal) => dialAgent(shim, namespace, signal));
   let vm;
   const took = await timed(async () => {
-    vm = await vmm.restore({ folder, namespace }, manifest, join(source, "memory"), state);
+    vm = await vmm.restore({ folder, disks: 1 + SPARE_DISKS, namespace }, manifest, join(source, "memory"), state);
     await agent.adopt({ hostname: "bare", published: {} }, true);
   });
   return {

@@ -4,8 +4,6 @@ import { AenvError } from "../../base/errors.ts";
 /** E2B's routes that aenv lacks, by their first segment. A 404 would read as "no such item" to the SDKs. */
 const FEATURES: Record<string, string> = {
   secrets: "secrets",
-  volumes: "volumes",
-  volumecontent: "volumes",
   teams: "teams",
   "api-keys": "managing API keys",
   "access-tokens": "access tokens",

@@ -1,6 +1,7 @@
 import { type Static, Type } from "@sinclair/typebox";
-import { ApiError, PageQuery, Seconds, Size, StringMap, Timestamp } from "./common.ts";
 import { Durability } from "./storage.ts";
+import { MAX_DRIVES, SPARE_DISKS } from "../../vmm/vmm.ts";
+import { ApiError, CpuCount, DiskSizeMB, MemoryMB, PageQuery, Seconds, Size, StringMap, Timestamp } from "./common.ts";
 
 const Identity = {
   sandboxID: Type.String(),
@@ -19,6 +20,11 @@ const Access = {
 export const Sandbox = Type.Object({ ...Identity, ...Access });
 export type Sandbox = Static<typeof Sandbox>;
 
+const VolumeMounts = Type.Array(
+  Type.Object({ name: Type.String({ minLength: 1 }), path: Type.String({ maxLength: 1024 }) }),
+  { maxItems: SPARE_DISKS },
+);
+
 export const ListedSandbox = Type.Object({
   ...Identity,
   ...Size,
@@ -27,6 +33,7 @@ export const ListedSandbox = Type.Object({
   endAt: Timestamp,
   state: Type.Union([Type.Literal("running"), Type.Literal("paused")]),
   metadata: StringMap,
+  volumeMounts: Type.Optional(VolumeMounts),
   pausedRetentionSeconds: Type.Null({ description: "A paused sandbox is kept until it is deleted" }),
   expiresAt: Type.Null(),
 });
@@ -72,8 +79,29 @@ export const NewSandbox = Type.Object({
   secure: Type.Optional(Type.Boolean({ description: "Commands and files need the access token. True unless set" })),
   metadata: Type.Optional(StringMap),
   envVars: Type.Optional(StringMap),
+  volumeMounts: Type.Optional(VolumeMounts),
 });
 export type NewSandbox = Static<typeof NewSandbox>;
+
+export const AttachedDrive = Type.Object({
+  driveID: Type.String({ pattern: "^[\\w-][\\w.-]*$", maxLength: 64 }),
+  source: Type.Object({ image: Type.String({ minLength: 1 }) }),
+  readOnly: Type.Optional(Type.Boolean({ description: "True unless set" })),
+  mountPath: Type.Optional(Type.String({ maxLength: 1024, description: "/mnt/<driveID> unless set" })),
+  subPath: Type.Optional(Type.String({ maxLength: 1024, description: "The folder of the image to show" })),
+  diskSizeMB: Type.Optional(DiskSizeMB),
+});
+export type AttachedDrive = Static<typeof AttachedDrive>;
+
+export const NewColdSandbox = Type.Object({
+  ...Type.Omit(NewSandbox, ["templateID"]).properties,
+  image: Type.String({ minLength: 1, description: "An OCI image" }),
+  cpuCount: Type.Optional(CpuCount),
+  memoryMB: Type.Optional(MemoryMB),
+  diskSizeMB: Type.Optional(DiskSizeMB),
+  attachedDrives: Type.Optional(Type.Array(AttachedDrive, { maxItems: MAX_DRIVES })),
+});
+export type NewColdSandbox = Static<typeof NewColdSandbox>;
 
 export const SandboxQuery = Type.Object({
   ...PageQuery,

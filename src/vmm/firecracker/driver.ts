@@ -6,7 +6,7 @@ import { LINK } from "../../guest/link.ts";
 import { kernelCommandLine } from "../arch.ts";
 import { startOrKill } from "../failure.ts";
 import { PageTracker } from "../page-tracker.ts";
-import { type BootFiles, DISK_FILE, type Machine, type Vm, type Vmm, type VmmIdentity, type VmSite } from "../vmm.ts";
+import { type BootFiles, diskFile, type Machine, type Vm, type Vmm, type VmmIdentity, type VmSite } from "../vmm.ts";
 import { API_SOCKET, FirecrackerApi } from "./api.ts";
 import { FirecrackerVm } from "./vm.ts";
 
@@ -27,8 +27,12 @@ export class Firecracker implements Vmm {
         boot_args: kernelCommandLine(this.identity),
       });
       // The default cache type hides flushes from the guest.
-      const drive = { path_on_host: DISK_FILE, is_root_device: false, is_read_only: false, cache_type: "Writeback" };
-      await api.call("PUT", "/drives/disk", { drive_id: "disk", ...drive });
+      const drive = { is_root_device: false, is_read_only: false, cache_type: "Writeback" };
+      // The guest knows them by this order.
+      for (let device = 0; device < site.disks; device++) {
+        const name = diskFile(device);
+        await api.call("PUT", `/drives/${name}`, { drive_id: name, path_on_host: name, ...drive });
+      }
       const link = { host_dev_name: LINK.tap, guest_mac: LINK.guestMac };
       await api.call("PUT", "/network-interfaces/net", { iface_id: "net", ...link });
       await api.call("PUT", "/balloon", { amount_mib: 0, deflate_on_oom: true, free_page_reporting: true });

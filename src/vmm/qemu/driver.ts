@@ -19,7 +19,7 @@ export class Qemu implements Vmm {
   ) {}
 
   async boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm> {
-    const process = await this.spawn(site, bootArguments(this.identity, machine, files), []);
+    const process = await this.spawn(site, bootArguments(this.identity, machine, site.disks, files), []);
     return startOrKill(process, () => this.adopt(site.folder, machine, process));
   }
 
@@ -27,7 +27,7 @@ export class Qemu implements Vmm {
     symlinkSync(memory, join(site.folder, MEMORY_FILE));
     writeFileSync(join(site.folder, "state"), state);
     using stateFile = new Descriptor(openSync(join(site.folder, "state"), "r"));
-    const process = await this.spawn(site, restoreArguments(this.identity, machine), [stateFile.fd]);
+    const process = await this.spawn(site, restoreArguments(this.identity, machine, site.disks), [stateFile.fd]);
     return await startOrKill(process, async () => {
       const vm = await this.adopt(site.folder, machine, process);
       await vm.monitor.load(STATE_FD);

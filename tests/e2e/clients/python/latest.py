@@ -55,8 +55,6 @@ class Sandboxes(Case):
         sandbox = self.create()
         refusals = {
             "mcp": lambda: self.create(mcp={"duckduckgo": {}}),
-            "volume": lambda: e2b.Volume.create("data"),
-            "volumeMounts": lambda: self.create(volume_mounts={"/data": "data"}),
             "secret": lambda: e2b.Secret.create("token", "value"),
             "denyOut": lambda: self.create(network={"deny_out": ["0.0.0.0/0"]}),
             "allow_internet_access": lambda: self.create(allow_internet_access=False),

@@ -1,0 +1,78 @@
+import { allFinished } from "../base/async.ts";
+import { AenvError, kindOf, messageOf } from "../base/errors.ts";
+import { derivedId } from "../base/ids.ts";
+import { type Drive, MANIFEST_VERSION, type Manifest, type Shape } from "../catalog/manifest.ts";
+import type { Snapshots } from "../catalog/snapshots.ts";
+import type { Database } from "../db/database.ts";
+import { Accounts } from "../guest/accounts.ts";
+import { resolvePath } from "../guest/command.ts";
+import type { Images } from "../template/images.ts";
+import { provision } from "../template/provision.ts";
+import { SPARE_DISKS, type VmmIdentity } from "../vmm/vmm.ts";
+import type { Instance } from "./instance.ts";
+import type { SandboxRecord, SandboxSettings } from "./record.ts";
+import type { Sandboxes } from "./sandboxes.ts";
+
+export interface WantedDrive extends Pick<Drive, "mountPath" | "subPath" | "readOnly" | "sizeMB"> {
+  image: string;
+}
+
+export interface ColdOrder {
+  image: string;
+  shape: Shape;
+  drives: WantedDrive[];
+}
+
+export interface ColdParts {
+  db: Database;
+  images: Images;
+  snapshots: Snapshots;
+  sandboxes: Sandboxes;
+  vmm: VmmIdentity;
+}
+
+/** What a template's build would have done to the image. */
+async function prepare({ agent, blueprint: { defaults } }: Instance): Promise<void> {
+  using files = await agent.files();
+  await provision(files, { user: true, sudo: false });
+  const account = (await Accounts.read(files)).find(defaults.user);
+  if (!account) throw new AenvError("invalid", `The image's user '${defaults.user}' is not in its /etc/passwd`);
+  if (defaults.workdir) await files.makeFolder(resolvePath(undefined, account, defaults), account);
+}
+
+/** Sandboxes that boot from images. Each starts from a snapshot of its own, which has disks and no memory. */
+export class ColdStarts {
+  constructor(private readonly parts: ColdParts) {}
+
+  async start(order: ColdOrder, settings: SandboxSettings, signal?: AbortSignal): Promise<SandboxRecord> {
+    const { db, snapshots, sandboxes } = this.parts;
+    using pins = new DisposableStack();
+    const manifest = await this.describe(order, pins, signal).catch((error: unknown) => {
+      // The SDKs would take a 404 to be about a sandbox, and a 401 about their API key.
+      const ours = ["not_found", "unauthorized", "forbidden"].includes(kindOf(error));
+      throw ours ? new AenvError("invalid", messageOf(error), { cause: error }) : error;
+    });
+    const snapshot = { id: Bun.randomUUIDv7(), manifest, state: Buffer.alloc(0), createdAt: Date.now() };
+    pins.use(snapshots.pin(snapshot.id));
+    db.transaction(() => snapshots.add(snapshot));
+    const heritage = { templateId: derivedId(`cold ${manifest.image?.digest}`), alias: null, settings };
+    return await sandboxes.start(snapshot, heritage, { signal, prepare });
+  }
+
+  private async describe(order: ColdOrder, pins: DisposableStack, signal?: AbortSignal): Promise<Manifest> {
+    const { images, vmm } = this.parts;
+    const convert = async ({ image, ...mount }: WantedDrive, position: number): Promise<Drive> => {
+      const { layers } = await images.stack(image, mount.sizeMB, pins, signal);
+      return { ...mount, device: SPARE_DISKS + 1 + position, layers, sharedLayers: layers.length };
+    };
+    const [{ image, layers }, drives] = await allFinished([
+      images.stack(order.image, order.shape.diskSizeMB, pins, signal),
+      allFinished(order.drives.map(convert)),
+    ]);
+    const { reference, digest, config } = image;
+    const defaults = { user: config.user || "root", workdir: config.workdir, env: config.env };
+    const blueprint = { ...order.shape, agentProtocol: 0, defaults, image: { reference, digest } };
+    const stacks = { disk: layers, sharedLayers: layers.length, drives, memory: [] };
+    return { ...blueprint, ...stacks, version: MANIFEST_VERSION, vmm };
+  }
+}

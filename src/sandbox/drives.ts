@@ -1,0 +1,95 @@
+import { symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { allFinished } from "../base/async.ts";
+import { AenvError } from "../base/errors.ts";
+import type { ExportedDisk, Storage } from "../block/storage.ts";
+import { type Drive, megabytes } from "../catalog/manifest.ts";
+import type { Agent } from "../guest/agent.ts";
+import { GuestError } from "../guest/errors.ts";
+import { diskFile, SPARE_DISK_MB, SPARE_DISKS } from "../vmm/vmm.ts";
+import type { RunRecord } from "./record.ts";
+
+export interface AttachedDrive {
+  /** Only the disk knows its present layers. */
+  drive: Drive;
+  disk: ExportedDisk;
+}
+
+/**
+ * A running guest's disks other than its root. A kernel reads a disk's size once, so a guest that boots gets a blank
+ * disk behind its unused spares. A restored one gets empty files, on which every request fails. Guests never share a
+ * spare: even a refused write stays in the host's page cache, for the others to read.
+ */
+export class Drives {
+  private constructor(
+    private attached: AttachedDrive[],
+    private readonly blank: ExportedDisk | undefined,
+  ) {}
+
+  static async export(storage: Storage, drives: Drive[], boots: boolean, owned: AsyncDisposableStack): Promise<Drives> {
+    const attach = async (drive: Drive): Promise<AttachedDrive> => ({
+      drive,
+      disk: owned.use(await storage.exportDisk(drive.layers, megabytes(drive.sizeMB))),
+    });
+    const [blank, attached] = await allFinished([
+      boots ? storage.exportDisk([], megabytes(SPARE_DISK_MB)).then((disk) => owned.use(disk)) : undefined,
+      allFinished(drives.map(attach)),
+    ]);
+    return new Drives(attached, blank);
+  }
+
+  static adopt(storage: Storage, run: RunRecord, owned: AsyncDisposableStack): Drives {
+    const attached = run.drives.map(({ drive, disk }) => ({ drive, disk: owned.use(storage.disk(disk)) }));
+    return new Drives(attached, run.blank ? owned.use(storage.disk(run.blank)) : undefined);
+  }
+
+  get all(): readonly AttachedDrive[] {
+    return this.attached;
+  }
+
+  get records(): Pick<RunRecord, "drives" | "blank"> {
+    const drives = this.attached.map(({ drive, disk }) => ({ drive: { ...drive, layers: [] }, disk: disk.name }));
+    return { drives, blank: this.blank?.name };
+  }
+
+  /** Puts the devices' files in a VM's folder, and returns how many disks the VM has with its root. */
+  link(folder: string): number {
+    const last = Math.max(SPARE_DISKS, ...this.attached.map(({ drive }) => drive.device));
+    for (let device = 1; device <= last; device++) {
+      const disk = this.attached.find(({ drive }) => drive.device === device)?.disk ?? this.blank;
+      if (disk) symlinkSync(disk.path, join(folder, diskFile(device)));
+      else writeFileSync(join(folder, diskFile(device)), "");
+    }
+    return last + 1;
+  }
+
+  /** Outer paths first. A drive takes the place of any that was at its path. */
+  async mount(agent: Agent, drives: Drive[]): Promise<void> {
+    if (drives.length === 0) return;
+    using disks = await agent.disks();
+    for (const drive of drives.toSorted((a, b) => a.mountPath.length - b.mountPath.length)) {
+      const old = this.attached.findLast(
+        (each) => each.drive.mountPath === drive.mountPath && !drives.includes(each.drive),
+      );
+      try {
+        if (old) await disks.unmount(old.drive);
+        this.attached = this.attached.filter((each) => each !== old);
+      } catch (error) {
+        // One that is in use stays, hidden, for the processes that have it open.
+        if (!(error instanceof GuestError)) throw error;
+      }
+      await disks.mount(drive, drive.volume !== undefined).catch((error: unknown) => {
+        if (!(error instanceof GuestError)) throw error;
+        throw new AenvError("invalid", `Cannot mount a drive: ${error.message}. Check its paths`, { cause: error });
+      });
+    }
+  }
+
+  seal(): Promise<Drive[]> {
+    return allFinished(this.attached.map(async ({ drive, disk }) => ({ ...drive, layers: await disk.seal() })));
+  }
+
+  async persist(): Promise<void> {
+    await allFinished(this.attached.map(({ disk }) => disk.persist()));
+  }
+}

@@ -1,0 +1,112 @@
+import { sql } from "drizzle-orm";
+import { AenvError, kindOf, messageOf } from "../base/errors.ts";
+import type { Drive, Manifest } from "../catalog/manifest.ts";
+import type { Database } from "../db/database.ts";
+import { sandboxes } from "../db/schema.ts";
+import { GuestError } from "../guest/errors.ts";
+import type { AttachedDrive } from "../sandbox/drives.ts";
+import type { Events } from "../sandbox/events.ts";
+import type { Instance } from "../sandbox/instance.ts";
+import type { SandboxRecord, SandboxSettings, VolumeMount } from "../sandbox/record.ts";
+import { SPARE_DISKS } from "../vmm/vmm.ts";
+import type { Volumes } from "./volumes.ts";
+
+const FREEZE_MS = 5000;
+
+type Owner = Pick<SandboxRecord, "id" | "settings">;
+
+/** What a guest is about to mount. Dispose it once the sandbox's row is stored, or its start has failed. */
+export interface MountPlan extends Disposable {
+  /** With each mount's access decided. */
+  settings: SandboxSettings;
+  drives: Drive[];
+}
+
+/** The drive on which a sandbox has a volume. */
+export function driveOn({ drives }: Instance, volumeId: string, holder: string): AttachedDrive | undefined {
+  return drives.all.findLast(({ drive: { volume } }) => volume?.id === volumeId && volume.holder === holder);
+}
+
+/** Which sandbox may write to each volume. The first to mount one is its writer until it is deleted, paused or not. */
+export class VolumeMounts {
+  /** Writers that are starting, and have no row yet, by volume. */
+  private readonly claims = new Map<string, string>();
+
+  constructor(
+    private readonly db: Database,
+    private readonly volumes: Volumes,
+    private readonly events: Events,
+  ) {}
+
+  writerOf(volumeId: string): string | undefined {
+    const writes = sql`EXISTS (SELECT 1 FROM json_each(${sandboxes.settings}, '$.volumeMounts')
+      WHERE value ->> 'volumeId' = ${volumeId} AND value ->> 'access' = 'write')`;
+    return (
+      this.claims.get(volumeId) ?? this.db.orm.select({ id: sandboxes.id }).from(sandboxes).where(writes).get()?.id
+    );
+  }
+
+  async deleteVolume(volumeId: string): Promise<void> {
+    const volume = this.volumes.get(volumeId);
+    const writer = this.writerOf(volumeId);
+    if (writer) throw new AenvError("conflict", `The sandbox ${writer} has the volume mounted. Delete it first`);
+    await this.volumes.delete(volume);
+  }
+
+  /** For a sandbox that starts or resumes from `manifest`. */
+  plan({ id, settings }: Owner, manifest: Manifest): MountPlan {
+    using held = new DisposableStack();
+    const drives: Drive[] = [];
+    const volumeMounts = settings.volumeMounts?.map((mount): VolumeMount => {
+      if (this.isMounted(mount, id, manifest)) return mount;
+      const volume = this.volumes.find(mount.volumeId);
+      // The SDKs would take a 404 to be about the sandbox.
+      if (!volume)
+        throw new AenvError("invalid", `The volume '${mount.name.slice(0, 255)}' was not found. Create it first`);
+      const readOnly = (this.writerOf(volume.id) ?? id) !== id;
+      if (!readOnly) {
+        this.claims.set(volume.id, id);
+        held.defer(() => void this.claims.delete(volume.id));
+      }
+      const device = freeDevice([...(manifest.drives ?? []), ...drives]);
+      drives.push(this.volumes.driveOf(volume, { device, mountPath: mount.path, readOnly, holder: id }, held));
+      return { ...mount, access: readOnly ? "read" : "write" };
+    });
+    const kept = held.move();
+    return { settings: { ...settings, volumeMounts }, drives, [Symbol.dispose]: () => kept.dispose() };
+  }
+
+  /**
+   * Saves the volumes that a sandbox writes to, before it stops. Its workloads stay frozen until the result is
+   * disposed, so that they write nothing more. A guest that cannot flush is no reason to keep it running.
+   */
+  async saveAll({ id, settings }: Owner, instance: Instance | undefined): Promise<Disposable | undefined> {
+    const written = settings.volumeMounts?.filter(({ access }) => access === "write") ?? [];
+    if (!instance || written.length === 0) return undefined;
+    using frozen = new DisposableStack();
+    frozen.use(await instance.agent.freeze({ sync: false, timeoutMs: FREEZE_MS }).catch(() => undefined));
+    for (const { volumeId, name } of written) {
+      const attached = driveOn(instance, volumeId, id);
+      if (!attached || !this.volumes.find(volumeId)) continue;
+      await this.volumes.save(volumeId, instance.agent, attached).catch((error: unknown) => {
+        if (!(error instanceof GuestError) && !["unreachable", "timeout"].includes(kindOf(error))) throw error;
+        this.events.announce(id, `left the volume ${name} as it was last saved: ${messageOf(error)}`, "warn");
+      });
+    }
+    return frozen.move();
+  }
+
+  /** A writer that fell back to a capture older than the volume mounts it afresh, or it would undo the later saves. */
+  private isMounted({ volumeId, access }: VolumeMount, holder: string, { drives = [] }: Manifest): boolean {
+    if (access !== "write") return access !== undefined;
+    const own = drives.findLast(({ volume }) => volume?.id === volumeId && volume.holder === holder)?.volume;
+    return own !== undefined && own.revision >= (this.volumes.find(volumeId)?.revision ?? 0);
+  }
+}
+
+export function freeDevice(taken: Drive[]): number {
+  for (let device = 1; device <= SPARE_DISKS; device++) {
+    if (!taken.some((drive) => drive.device === device)) return device;
+  }
+  throw new AenvError("invalid", `A sandbox holds at most ${SPARE_DISKS} volumes, with the copies in its snapshot`);
+}
