@@ -8,6 +8,7 @@ import { withJsonBody } from "./body.ts";
 import { VERSION_HEADER } from "./constants.ts";
 import { errorResponse } from "./errors.ts";
 import { buildRoutes } from "./routes/builds.ts";
+import { coldRoutes } from "./routes/cold.ts";
 import { observationRoutes } from "./routes/observation.ts";
 import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
@@ -15,10 +16,12 @@ import { storageRoutes } from "./routes/storage.ts";
 import { templateBuildRoutes } from "./routes/template-builds.ts";
 import { templateRoutes } from "./routes/templates.ts";
 import { unimplementedRoutes } from "./routes/unimplemented.ts";
+import { volumeContentRoutes } from "./routes/volume-content.ts";
+import { volumeRoutes } from "./routes/volumes.ts";
 
-/** A URL under /uploads carries its own authorisation, and its body is not JSON. */
-const UPLOADS = /^\/uploads\//;
-const OPEN_PATHS: RegExp[] = [/^\/(health|openapi\.json)$/, UPLOADS];
+/** These carry their own authorisation, and their bodies are not JSON. */
+const UPLOADS = /^\/(uploads\/|volumecontent\/[^/]+\/file$)/;
+const OPEN_PATHS: RegExp[] = [/^\/(health|openapi\.json)$/, /^\/volumecontent\//, UPLOADS];
 
 const DOCUMENTATION = {
   info: { title: "aenv", version: VERSION, description: "The control plane. An error is `{code, message}`." },
@@ -59,8 +62,11 @@ export function createApi(node: Node, apiKey: string): (request: Request) => Pro
     .use(openapi({ provider: null, specPath: "/openapi.json", documentation: DOCUMENTATION }))
     .get("/health", () => new Response(null, { status: 204, headers: { [VERSION_HEADER]: VERSION } }))
     .use(sandboxRoutes(node))
+    .use(coldRoutes(node))
     .use(observationRoutes(node))
     .use(unimplementedRoutes())
+    .use(volumeRoutes(node))
+    .use(volumeContentRoutes(node))
     .use(snapshotRoutes(node))
     .use(templateRoutes(node))
     .use(templateBuildRoutes(node))

@@ -51,6 +51,7 @@ export class Views {
       endAt: timestamp(record.endAt),
       state: record.run ? "running" : "paused",
       metadata: record.settings.metadata,
+      volumeMounts: record.settings.volumeMounts?.map(({ name, path }) => ({ name, path })),
       pausedRetentionSeconds: null,
       expiresAt: null,
     };

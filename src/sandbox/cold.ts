@@ -62,16 +62,16 @@ export class ColdStarts {
   private async describe(order: ColdOrder, pins: DisposableStack, signal?: AbortSignal): Promise<Manifest> {
     const { images, vmm } = this.parts;
     const convert = async ({ image, ...mount }: WantedDrive, position: number): Promise<Drive> => {
-      const { layers } = await images.stack(image, mount.sizeMB, pins, signal);
-      return { ...mount, device: SPARE_DISKS + 1 + position, layers, sharedLayers: layers.length };
+      const { layers, diskSizeMB: sizeMB } = await images.stack(image, mount.sizeMB, pins, signal);
+      return { ...mount, sizeMB, device: SPARE_DISKS + 1 + position, layers, sharedLayers: layers.length };
     };
-    const [{ image, layers }, drives] = await allFinished([
+    const [{ image, layers, diskSizeMB }, drives] = await allFinished([
       images.stack(order.image, order.shape.diskSizeMB, pins, signal),
       allFinished(order.drives.map(convert)),
     ]);
     const { reference, digest, config } = image;
     const defaults = { user: config.user || "root", workdir: config.workdir, env: config.env };
-    const blueprint = { ...order.shape, agentProtocol: 0, defaults, image: { reference, digest } };
+    const blueprint = { ...order.shape, diskSizeMB, agentProtocol: 0, defaults, image: { reference, digest } };
     const stacks = { disk: layers, sharedLayers: layers.length, drives, memory: [] };
     return { ...blueprint, ...stacks, version: MANIFEST_VERSION, vmm };
   }

@@ -53,7 +53,11 @@ export class Launcher {
     owned.use(snapshots.pin(id));
     const [memory, { site, run, ...devices }] = await allFinished([
       storage.exportMemory(id, manifest.memory, megabytes(manifest.memoryMB)).then((file) => owned.use(file)),
-      this.prepare(manifest, { layers: manifest.disk, further: [...(manifest.drives ?? []), ...added], boots: false }, owned),
+      this.prepare(
+        manifest,
+        { layers: manifest.disk, further: [...(manifest.drives ?? []), ...added], boots: false },
+        owned,
+      ),
     ]);
     const vm = owned.use(await vmm.restore(site, manifest, memory.path, state));
     const parts = { ...devices, run: { ...run, originId: id }, vm, identity, blueprint: manifest };

@@ -18,6 +18,7 @@ import { Ledger } from "../replica/ledger.ts";
 import { Objects } from "../replica/objects.ts";
 import { Replica } from "../replica/replica.ts";
 import { Capturer } from "../sandbox/capture.ts";
+import { ColdStarts } from "../sandbox/cold.ts";
 import { Compactor } from "../sandbox/compaction.ts";
 import { Events } from "../sandbox/events.ts";
 import { Launcher } from "../sandbox/launcher.ts";
@@ -28,6 +29,7 @@ import { Sandboxes } from "../sandbox/sandboxes.ts";
 import { Usage } from "../sandbox/usage.ts";
 import { openStore } from "../store/open.ts";
 import { type Building, wireBuilding } from "../template/wire.ts";
+import { type VolumeServices, wireVolumes } from "../volume/wire.ts";
 import { chooseVmm } from "./choose-vmm.ts";
 import type { Home } from "./home.ts";
 import { daemonSettings } from "./layer-sources.ts";
@@ -47,6 +49,8 @@ export interface Node extends Building, AsyncDisposable {
   replica: Replica;
   templates: Templates;
   snapshots: Snapshots;
+  volumes: VolumeServices;
+  cold: ColdStarts;
   /** Resolves if the storage daemon goes away. */
   broken: Promise<void>;
 }
@@ -105,7 +109,18 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   const events = owned.use(new Events(db, log));
   const roster = new Roster(records, events);
   const usage = owned.use(new Usage(() => roster.running.values()));
-  const sandboxes = new Sandboxes({ db, records, roster, events, templates, snapshots, launcher, capturer });
+  const volumes = owned.use(wireVolumes({ db, storage, layers, snapshots, templates, launcher, roster, events, log }));
+  const sandboxes = new Sandboxes({
+    mounts: volumes.mounts,
+    db,
+    records,
+    roster,
+    events,
+    templates,
+    snapshots,
+    launcher,
+    capturer,
+  });
   const building = wireBuilding({
     storage,
     layers,
@@ -123,6 +138,7 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     shim,
     log,
   });
+  const cold = new ColdStarts({ db, images: building.images, snapshots, sandboxes, vmm: vmm.identity });
   owned.defer(async () => {
     await Promise.all([building.builds.stop(), sandboxes.detach()]);
     await layers.idle();
@@ -149,6 +165,8 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     sandboxes,
     templates,
     snapshots,
+    volumes,
+    cold,
     ...building,
   };
   return { ...services, broken: daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };

@@ -35,10 +35,11 @@ export function sandboxRoutes(node: Node): AnyElysia {
     app.post(
       `${prefix}/sandboxes`,
       async ({ body, request, status }) => {
-        refuseResize(body, () => snapshots.manifest(templates.resolve(body.templateID).tag.snapshotId));
+        const templateID = await node.onDemand.templateFor(body, request.signal);
+        refuseResize(body, () => snapshots.manifest(templates.resolve(templateID).tag.snapshotId));
         const settings = settingsOf(body, defaultTimeout);
         const record = await idempotency.once(request, body, (signal) =>
-          sandboxes.create(body.templateID, settings, signal),
+          sandboxes.create(templateID, settings, signal),
         );
         return status(201, views.sandbox(record));
       },

@@ -1,7 +1,7 @@
 import { type Static, Type } from "@sinclair/typebox";
-import { Durability } from "./storage.ts";
 import { MAX_DRIVES, SPARE_DISKS } from "../../vmm/vmm.ts";
 import { ApiError, CpuCount, DiskSizeMB, MemoryMB, PageQuery, Seconds, Size, StringMap, Timestamp } from "./common.ts";
+import { Durability } from "./storage.ts";
 
 const Identity = {
   sandboxID: Type.String(),
