@@ -24,6 +24,8 @@ export interface TestImage {
   config?: Record<string, unknown>;
   architecture?: string;
   layerMediaType?: string;
+  /** The annotations of the layer with this digest, at this position. */
+  annotate?(digest: string, position: number): Record<string, string>;
 }
 
 export const HOST_ARCHITECTURE = process.arch === "x64" ? "amd64" : process.arch;
@@ -88,6 +90,46 @@ export async function pushIndex(registry: TestRegistry, name: string, images: Te
   return `${registry.host}/${repository}:${tag}`;
 }
 
+/** Pushes the one image of a folder in OCI layout, byte for byte, and returns its full reference. */
+export async function pushLayout(registry: TestRegistry, name: string, folder: string): Promise<string> {
+  const [repository, tag = "latest"] = name.split(":");
+  const blob = ({ digest }) => readFileSync(join(folder, "blobs", digest.replace(":", "/")));
+  const bytes = blob(JSON.parse(readFileSync(join(folder, "index.json"), "utf8")).manifests[0]);
+  const { mediaType, config, layers } = JSON.parse(bytes.toString());
+  for (const each of [config, ...layers]) await pushBlob(registry, repository, each.mediaType, blob(each));
+  await call(registry, "PUT", `/v2/${repository}/manifests/${tag}`, bytes, mediaType);
+  return `${registry.host}/${repository}:${tag}`;
+}
+
+/** Attaches `image` to the image `name`, as clients do where a registry has no referrers API. Returns the index. */
+export async function pushReferrer(registry: TestRegistry, name: string, artifactType: string, image: TestImage) {
+  const [repository, tag = "latest"] = name.split(":");
+  const original = await (await call(registry, "GET", `/v2/${repository}/manifests/${tag}`)).bytes();
+  const subject = { mediaType: MANIFEST, digest: digestOf(original), size: original.length };
+  const manifest = { ...(await manifestOf(registry, repository, image)), artifactType, subject };
+  const manifests = [{ ...(await pushManifest(registry, repository, `${tag}-attached`, manifest)), artifactType }];
+  const index = { schemaVersion: 2, mediaType: "application/vnd.oci.image.index.v1+json", manifests };
+  await pushManifest(registry, repository, subject.digest.replace(":", "-"), index);
+  return index;
+}
+
+/** Stands before a registry and logs `requests`. What `intercept` does not answer is passed on. */
+export function frontOf(registry: TestRegistry, intercept = (_request): unknown => undefined) {
+  const requests = [];
+  const server = Bun.serve({
+    hostname: "127.0.0.1",
+    port: 0,
+    async fetch(request) {
+      const { headers } = request;
+      const path = new URL(request.url).pathname;
+      const entry = { path, range: headers.get("range"), authorization: headers.get("authorization") };
+      requests.push(entry);
+      return ((await intercept(entry)) as Response) ?? fetch(`http://${registry.host}${path}`, { headers });
+    },
+  });
+  return { host: `127.0.0.1:${server.port}`, requests, [Symbol.asyncDispose]: () => server.stop(true) };
+}
+
 export function digestOf(bytes: Uint8Array | string): string {
   return `sha256:${Bun.SHA256.hash(bytes, "hex")}`;
 }
@@ -98,7 +140,8 @@ async function manifestOf(registry: TestRegistry, repository: string, image: Tes
   for (const bytes of image.layers) {
     const suffix = bytes[0] === 0x1f ? "+gzip" : bytes[0] === 0x28 ? "+zstd" : "";
     const mediaType = image.layerMediaType ?? `application/vnd.oci.image.layer.v1.tar${suffix}`;
-    layers.push(await pushBlob(registry, repository, mediaType, bytes));
+    const annotations = image.annotate?.(digestOf(bytes), layers.length);
+    layers.push({ ...(await pushBlob(registry, repository, mediaType, bytes)), annotations });
     diffIds.push(digestOf(suffix ? (suffix === "+gzip" ? Bun.gunzipSync : Bun.zstdDecompressSync)(bytes) : bytes));
   }
   const document = JSON.stringify({
@@ -130,7 +173,7 @@ async function pushManifest(registry: TestRegistry, repository: string, tag: str
 }
 
 async function call(registry: TestRegistry, method: string, path: string, body?: Uint8Array, type?: string) {
-  const headers = new Headers({ "content-type": type ?? "application/octet-stream" });
+  const headers = new Headers({ "content-type": type ?? "application/octet-stream", accept: MANIFEST });
   const { credentials } = registry;
   if (credentials) headers.set("authorization", `Basic ${btoa(`${credentials.username}:${credentials.password}`)}`);
   const response = await fetch(new URL(path, `http://${registry.host}`), { method, headers, body });

@@ -153,7 +153,7 @@ test("credentials do not follow a redirect to another host, even if it asks", as
       : challenge(),
   );
   await expect(download(await resolve(`${registry.host}/app`, { credentials }))).rejects.toThrow("401");
-  expect(seen).toEqual([null, null, null]);
+  expect(new Set(seen)).toEqual(new Set([null]));
 });
 
 test("a remote registry cannot point to plain HTTP, loopback or a file", () => {

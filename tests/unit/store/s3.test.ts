@@ -1,5 +1,6 @@
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "bun:test";
+import { afterAll, afterEach, beforeAll, describe, expect, spyOn, test } from "bun:test";
 import { randomBytes } from "node:crypto";
+import dns from "node:dns";
 import { CreateMultipartUploadCommand, ListMultipartUploadsCommand, UploadPartCommand } from "@aws-sdk/client-s3";
 import { openStore } from "../../../src/store/open.ts";
 import { BUCKET, faultyProxy, noS3, PREFIX, startS3 } from "../../support/s3.ts";
@@ -127,6 +128,10 @@ describe.skipIf(!!noS3)(`S3${noS3 ? ` (${noS3})` : ""}`, () => {
     ["path", "virtual"],
   ])("scenario 14: a store that accepts only %s addressing works", async (only, other) => {
     const strict = await faultyProxy(s3, { only });
+    // Not every resolver knows the names below localhost.
+    const { lookup } = dns;
+    using _ = spyOn(dns, "lookup").mockImplementation(((_name, ...rest) =>
+      Reflect.apply(lookup, dns, ["127.0.0.1", ...rest])) as typeof lookup);
     try {
       for (const AENV_S3_ADDRESSING of [undefined, ` ${only.toUpperCase()} `]) {
         const store = await open({ ...strict.env, AENV_S3_ADDRESSING });
