@@ -38,6 +38,16 @@ export const SYMBOLS = {
 
   copy_private_pages: [word, word, word, data, data, word],
   copy_dumped_pages: [word, word, data, data, word],
+
+  ublk_ring: [word, word, data],
+  ublk_queue: [word, word, word, word, word, word],
+  ublk_submit: [word],
+  ublk_submit_unprivileged: [word],
+  ublk_turn: [word, data, word, word],
+  ublk_control: [word, word, word, data, word, word, word],
+  ublk_map: [word, word],
+  ublk_unmap: [word, word],
+  ublk_cached: [data, data, word],
 } as const;
 
 export type SymbolName = keyof typeof SYMBOLS;

@@ -1,6 +1,6 @@
 /**
  * The lab: an emulated machine whose CPU has AMD's virtualisation, so that /dev/kvm works inside it on any x86 host.
- * It proves behaviour. Its timings say nothing about KVM.
+ * It has ublk too. It proves behaviour. Its timings say nothing about KVM.
  */
 import { cpSync, mkdirSync, mkdtempSync, realpathSync, rmSync, symlinkSync } from "node:fs";
 import { connect } from "node:net";
@@ -116,6 +116,6 @@ export async function labHost(programs = {}) {
       await sh('ip link del lab; rm -rf "$1"', folder);
     },
   };
-  await host.sh("/dev/.aenv/bin/agent kvm_amd");
+  await host.sh("/dev/.aenv/bin/agent kvm_amd; /dev/.aenv/bin/agent ublk_drv");
   return host;
 }

@@ -61,12 +61,14 @@ export async function runStorageDaemon(paths: DaemonPaths, findSources: SourceFi
   const exports = new Exports(pool, paths.mount, report);
   const stopped = Promise.withResolvers<void>();
   const methods: DaemonMethods = {
-    status: () => ({ protocol: DAEMON_PROTOCOL, pid: process.pid, exports: exports.filesInUse() }),
+    status: () => ({ protocol: DAEMON_PROTOCOL, pid: process.pid, ...exports.status() }),
     export: (request) => exports.add(request),
-    seal: ({ name }) => exports.disk(name).seal(),
+    seal: ({ name }) => exports.seal(name),
     persist: ({ name }) => exports.disk(name).persist(),
-    configure: async (settings) =>
-      remote.configure({ cacheBytes: settings.cacheBytes, sourceOf: findSources(settings) }),
+    configure: async (settings) => {
+      exports.configure(settings.blockExport);
+      return remote.configure({ cacheBytes: settings.cacheBytes, sourceOf: findSources(settings) });
+    },
     drop: ({ ids }) => {
       for (const id of ids) remote.drop(id);
     },
@@ -74,7 +76,8 @@ export async function runStorageDaemon(paths: DaemonPaths, findSources: SourceFi
     merge: ({ layers, size }) => mergeTop(pool, layers, size),
     rebase: ({ name, ...merge }) => exports.disk(name).rebase(merge),
     stored: ({ id }) => pool.stored(id),
-    stop: () => {
+    stop: async () => {
+      await exports.close();
       shim.call("unmount", paths.mount);
       stopped.resolve();
     },

@@ -12,7 +12,7 @@ export interface ExportRequest {
   /** Lowest first. */
   layers: readonly string[];
   size: number;
-  /** A `memory` is read-only. A `disk` is a guest's, and need not be a file in the mount. */
+  /** A `memory` is read-only. A `disk` is a guest's, and may be a link to a block device. */
   kind: "memory" | "disk" | "file";
 }
 
@@ -33,11 +33,18 @@ export interface CacheUsage {
   fetchedBytes: number;
 }
 
-export interface DaemonStatus {
-  protocol: number;
-  pid: number;
+export interface ExportStatus {
   /** Each export's name, with the layer files that it needs. */
   exports: Record<string, string[]>;
+  /** How the next guest gets its disk. */
+  blockExport: "ublk" | "fuse";
+  /** What the host had cached of guests' ublk devices, at most two seconds ago. */
+  diskCacheBytes: number;
+}
+
+export interface DaemonStatus extends ExportStatus {
+  protocol: number;
+  pid: number;
 }
 
 export interface DaemonMethods {
@@ -45,7 +52,7 @@ export interface DaemonMethods {
   configure(request: DaemonSettings): Promise<void>;
   /** Returns the path to open. Does nothing else if the name exists. */
   export(request: ExportRequest): Promise<string>;
-  seal(request: { name: string }): string[];
+  seal(request: { name: string }): Promise<string[]>;
   persist(request: { name: string }): Promise<void>;
   merge(request: { layers: readonly string[]; size: number }): Promise<Merge>;
   rebase(request: Merge & { name: string }): Promise<string[] | undefined>;
@@ -55,7 +62,7 @@ export interface DaemonMethods {
   drop(request: { ids: string[] }): void;
   cache(request: object): CacheUsage;
   /** Unmounts and exits. */
-  stop(request: object): void;
+  stop(request: object): Promise<void>;
 }
 
 export interface DaemonReply {

@@ -9,6 +9,7 @@ export const Opcode = {
   forget: 2,
   getattr: 3,
   setattr: 4,
+  readlink: 5,
   unlink: 10,
   open: 14,
   read: 15,

@@ -15,6 +15,8 @@ const VALID_SECONDS: number = 365 * 24 * 3600;
 export interface ExportedFile {
   readonly node: number;
   readonly device: Readable | Writable;
+  /** Where the device is served instead. The file is then a symbolic link to that. */
+  readonly link?: { readonly path: string };
 }
 
 export interface FileTable {
@@ -91,6 +93,7 @@ export class FuseFilesystem {
     else if (opcode === Opcode.fallocate) this.fallocate(disk);
     else if (opcode === Opcode.open) this.open(disk);
     else if (opcode === Opcode.getattr) this.attributes(file);
+    else if (opcode === Opcode.readlink) this.channel.reply(this.channel.body.write(file.link?.path ?? ""));
     else if (opcode === Opcode.setattr) this.setattr(file);
     else this.channel.reply(0, ENOSYS);
   }
@@ -207,11 +210,12 @@ export class FuseFilesystem {
 
 /** Fills a fuse_attr for a file, or for the folder. */
 function describe(file: ExportedFile | undefined, attr: Buffer): void {
-  const size = file?.device.size ?? 0;
+  const size = file?.link?.path.length ?? file?.device.size ?? 0;
+  const mode = file?.link ? files.S_IFLNK | 0o777 : files.S_IFREG | 0o600;
   writeU64(attr, file?.node ?? abi.ROOT_NODE, abi.Attr.node);
   writeU64(attr, size, abi.Attr.size);
-  writeU64(attr, size / 512, abi.Attr.blocks);
-  attr.writeUInt32LE(file ? files.S_IFREG | 0o600 : files.S_IFDIR | 0o711, abi.Attr.mode);
+  writeU64(attr, Math.floor(size / 512), abi.Attr.blocks);
+  attr.writeUInt32LE(file ? mode : files.S_IFDIR | 0o711, abi.Attr.mode);
   attr.writeUInt32LE(1, abi.Attr.links);
   attr.writeUInt32LE(BLOCK, abi.Attr.blockSize);
 }

@@ -1,0 +1,135 @@
+/** The tests that ublk.test.ts bundles, and runs inside the lab. */
+import { expect, test } from "bun:test";
+import { existsSync, readdirSync, realpathSync, statSync } from "node:fs";
+import { open } from "node:fs/promises";
+import { Shim } from "../../native-ffi/shim/shim.ts";
+import { Miss } from "../../src/block/miss.ts";
+import { ExportChooser } from "../../src/block/ublk/chooser.ts";
+import { HOST_CACHE_LIMIT } from "../../src/block/ublk/host-cache.ts";
+import { Ublk } from "../../src/block/ublk/ublk.ts";
+import { blockSuite, contents, MiB, noise, readAt } from "../e2e/block-suite.ts";
+import { sh } from "../support/host.ts";
+import { eventually } from "../support/test-server.ts";
+
+const shim = new Shim("/bin/shim.so");
+const daemon = blockSuite("ublk", "/bin/aenv", shim);
+const devices = () => readdirSync("/dev").filter((name) => /^ublk[bc]\d/.test(name));
+const noDevices = () => eventually(() => devices().length === 0);
+
+/** A disk of sevens, with these faults. */
+const faulty = (faults = {}) => ({
+  size: 16 * MiB,
+  read: (target) => void target.fill(7),
+  write() {},
+  discard() {},
+  flush: () => undefined,
+  ...faults,
+});
+
+test("the host does not look for partitions on a guest's disk", async () => {
+  await using tool = await daemon.storage.exportDisk([], 4 * MiB, "tool");
+  const table = Buffer.alloc(512);
+  table.set([0x83, 0, 0, 0, 8, 0, 0, 0, 64], 450);
+  table.set([0x55, 0xaa], 510);
+  await using file = await open(tool.path, "r+");
+  await file.write(table, 0, 512, 0);
+  await using disk = await daemon.storage.exportDisk(await tool.seal(), 4 * MiB);
+  expect(await contents(disk.path, 512)).toEqual(table);
+  expect(existsSync(`${realpathSync(disk.path)}p1`)).toBe(false);
+});
+
+test("the host's cache of disks is reported, and bounded", async () => {
+  await using disk = await daemon.storage.exportDisk([], 2 * HOST_CACHE_LIMIT);
+  await using file = await open(disk.path, "r");
+  const buffer = Buffer.alloc(8 * MiB);
+  const buffered = async () => Number(/Buffers:\s+(\d+)/.exec(await Bun.file("/proc/meminfo").text())[1]) * 1024;
+  const before = await buffered();
+  await file.read(buffer, 0, buffer.length, 0);
+  await eventually(async () => (await daemon.status()).diskCacheBytes >= buffer.length);
+  for (let at = 0; at < 1.25 * HOST_CACHE_LIMIT; at += buffer.length) await file.read(buffer, 0, buffer.length, at);
+  await eventually(async () => (await buffered()) - before < HOST_CACHE_LIMIT);
+  expect((await daemon.status()).diskCacheBytes).toBeLessThan(1.25 * HOST_CACHE_LIMIT);
+});
+
+test("a disk that the kernel refuses, or that is not wanted on ublk, goes through FUSE", async () => {
+  const limit = "/sys/module/ublk_drv/parameters/ublks_max";
+  const usual = await Bun.file(limit).text();
+  await sh('echo 0 > "$1"', limit);
+  await using refused = await daemon.storage.exportDisk([], MiB);
+  await sh('echo $2 > "$1"', limit, usual);
+  await daemon.configure("fuse");
+  await using unwanted = await daemon.storage.exportDisk([], MiB);
+  await daemon.configure("auto");
+  for (const { path } of [refused, unwanted]) {
+    expect(statSync(path).isFile()).toBe(true);
+    expect((await contents(path, MiB)).equals(Buffer.alloc(MiB))).toBe(true);
+  }
+});
+
+test("a device that never comes up is given up on, and removed", async () => {
+  await noDevices();
+  // The kernel starts a device only once its requests have been asked for.
+  const deaf = Object.assign(Object.create(shim), { raw: { ...shim.raw, ublk_queue: () => 0 } });
+  const errors = [];
+  const report = (error) => void errors.push(error.message);
+  const chooser = new ExportChooser(() => new Ublk(deaf, 1n, report, 1500), report);
+  chooser.configure("auto");
+  expect(chooser.current).toBe("ublk");
+  expect(await chooser.attach(faulty())).toBeUndefined();
+  expect(errors).toEqual([expect.stringContaining("took longer than 1.5 s")]);
+  expect(chooser.current).toBe("fuse");
+  await noDevices();
+});
+
+test("a read that waits for its bytes delays no other, and does not keep its device", async () => {
+  const loads = [Promise.withResolvers(), Promise.withResolvers()];
+  const missed = new Set();
+  const read = (target, offset) => {
+    const load = loads[offset / MiB - 1];
+    if (load && !missed.has(load)) {
+      missed.add(load);
+      throw new Miss(load.promise);
+    }
+    target.fill(7);
+  };
+  const device = await new Ublk(shim, 2n, () => {}).attach(faulty({ read }));
+  const sector = (mebibyte) => sh('dd if="$1" bs=4096 skip=$2 count=1', device.path, String(mebibyte * 256));
+  const [slow, stalled] = [sector(1), sector(2).catch((error) => error.message)];
+  await eventually(() => missed.size === 2);
+  expect(await sector(8)).toBe("\x07".repeat(4096));
+  loads[0].resolve(undefined);
+  expect(await slow).toBe("\x07".repeat(4096));
+  await device[Symbol.asyncDispose]();
+  expect(await stalled).toMatch(/I\/O error|Input\/output error/);
+  await noDevices();
+});
+
+test("a write that the host had accepted and the disk refuses fails every later seal", async () => {
+  const write = () => {
+    throw Object.assign(new Error("no space"), { code: "ENOSPC" });
+  };
+  await using device = await new Ublk(shim, 3n, () => {}).attach(faulty({ write }));
+  await using file = await open(device.path, "r+");
+  await device.drain();
+  await file.write(noise(4096), 0, 4096, 0);
+  const failure = () => device.drain().catch((error) => error);
+  expect(await failure()).toMatchObject({ kind: "no_space" });
+  expect(await failure()).toMatchObject({ message: expect.stringContaining("lost a write") });
+});
+
+test("the devices of a daemon that was killed are removed by the next, and nobody else's", async () => {
+  await noDevices();
+  await using foreign = await new Ublk(shim, 4n, () => {}).attach(faulty());
+  const others = devices();
+  const disk = await daemon.storage.exportDisk([], MiB);
+  const file = await open(realpathSync(disk.path), "r");
+  daemon.process.kill("SIGKILL");
+  await daemon.process.exited;
+  expect(await readAt(file, 0, 512).catch(() => Buffer.alloc(0))).toHaveLength(0);
+  await file.close();
+  expect(devices()).not.toEqual(others);
+  await daemon.start("auto");
+  await eventually(() => devices().length === others.length);
+  expect(devices()).toEqual(others);
+  expect(await contents(foreign.path, 512)).toEqual(Buffer.alloc(512, 7));
+});

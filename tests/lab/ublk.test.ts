@@ -1,0 +1,21 @@
+import { expect, test } from "bun:test";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { assetPath } from "../../src/base/assets.ts";
+import { labHost } from "./lab.ts";
+
+test.skipIf(process.arch !== "x64")(
+  "ublk passes the block suite, and its own tests, in the lab (which needs an x86 host)",
+  async () => {
+    const bundle = join(tmpdir(), "ublk.test.js");
+    const { outputs } = await Bun.build({ entrypoints: [join(import.meta.dir, "ublk-inside.ts")], target: "bun" });
+    await Bun.write(bundle, outputs[0]);
+    const lab = await labHost({ "ublk.test.js": bundle, "shim.so": assetPath("shim.so") });
+    await using _ = { [Symbol.asyncDispose]: lab.close };
+    // BUN_BE_BUN makes a compiled program act as Bun itself.
+    const report = await lab.sh("cd /bin; BUN_BE_BUN=1 aenv test --bail --timeout 60000 ./ublk.test.js 2>&1 || true");
+    console.log(report.replaceAll(/^/gm, "  lab: "));
+    expect(report).toMatch(/^ *[1-9]\d* pass\n *0 fail$/m);
+  },
+  600_000,
+);
