@@ -36,6 +36,7 @@ flock package.json install/bootstrap.sh
 install_packages_quietly shellcheck docker-registry mmdebstrap curl procps python3-venv
 command -v node >/dev/null || install_packages nodejs
 case "$mode" in all | test) bun tests/support/prepare.ts ;; esac
+[ "$mode" != bench ] || install_packages_quietly fio qemu-utils qemu-system-common
 
 case "$mode" in all | fast | lint) lint ;; esac
 case "$mode" in

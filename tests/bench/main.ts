@@ -5,6 +5,7 @@ import { describeVmm } from "../../src/vmm/vmm.ts";
 import { localHost } from "../support/host.ts";
 import { TestServer } from "../support/test-server.ts";
 import { storedSnapshot } from "./bare.ts";
+import { block } from "./block.ts";
 import { catalog } from "./catalog.ts";
 import { BenchClient } from "./client.ts";
 import * as lifecycle from "./lifecycle.ts";
@@ -17,6 +18,7 @@ const BENCHMARKS = {
   "idle-memory": lifecycle.idleMemory,
   transfer,
   catalog,
+  block,
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHMARKS);

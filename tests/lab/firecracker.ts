@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { findProgram } from "../../src/base/programs.ts";
 import { whyNoKvm } from "../../src/vmm/select.ts";
 import { localHost } from "../support/host.ts";
@@ -11,6 +12,8 @@ const direct = !whyNoKvm(shim);
 export const noFirecracker = !program
   ? "there is no firecracker on the PATH or in AENV_FIRECRACKER_BIN"
   : !direct && process.arch !== "x64" && "the lab needs an x86 host";
+
+export const noUblk = direct && !existsSync("/dev/ublk-control");
 
 export const FIRECRACKER_ENV = { AENV_VMM: "firecracker", AENV_FIRECRACKER_BIN: direct ? program : "/bin/firecracker" };
 

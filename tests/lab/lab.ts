@@ -109,6 +109,7 @@ export async function labHost(programs = {}) {
       if ((await exited) !== 0) throw new Error(`${script} failed in the lab: ${output.stderr}`);
       return output.stdout;
     },
+    start,
     serve: (env, onOutput) => start(["aenv", "serve"], env, onOutput),
     async close() {
       qemu.kill("SIGKILL");

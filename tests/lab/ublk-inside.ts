@@ -52,11 +52,10 @@ test("the host's cache of disks is reported, and bounded", async () => {
 });
 
 test("a disk that the kernel refuses, or that is not wanted on ublk, goes through FUSE", async () => {
-  const limit = "/sys/module/ublk_drv/parameters/ublks_max";
-  const usual = await Bun.file(limit).text();
-  await sh('echo 0 > "$1"', limit);
+  await noDevices();
+  await sh("echo 2 > /proc/sys/kernel/io_uring_disabled");
   await using refused = await daemon.storage.exportDisk([], MiB);
-  await sh('echo $2 > "$1"', limit, usual);
+  await sh("echo 0 > /proc/sys/kernel/io_uring_disabled");
   await daemon.configure("fuse");
   await using unwanted = await daemon.storage.exportDisk([], MiB);
   await daemon.configure("auto");
@@ -93,7 +92,9 @@ test("a read that waits for its bytes delays no other, and does not keep its dev
     target.fill(7);
   };
   const device = await new Ublk(shim, 2n, () => {}).attach(faulty({ read }));
-  const sector = (mebibyte) => sh('dd if="$1" bs=4096 skip=$2 count=1', device.path, String(mebibyte * 256));
+  // Direct, since a buffered read holds a lock that dd's seek needs.
+  const sector = (mebibyte) =>
+    sh('dd if="$1" iflag=direct bs=4096 skip=$2 count=1', device.path, String(mebibyte * 256));
   const [slow, stalled] = [sector(1), sector(2).catch((error) => error.message)];
   await eventually(() => missed.size === 2);
   expect(await sector(8)).toBe("\x07".repeat(4096));

@@ -13,9 +13,14 @@ test.skipIf(process.arch !== "x64")(
     const lab = await labHost({ "ublk.test.js": bundle, "shim.so": assetPath("shim.so") });
     await using _ = { [Symbol.asyncDispose]: lab.close };
     // BUN_BE_BUN makes a compiled program act as Bun itself.
-    const report = await lab.sh("cd /bin; BUN_BE_BUN=1 aenv test --bail --timeout 60000 ./ublk.test.js 2>&1 || true");
-    console.log(report.replaceAll(/^/gm, "  lab: "));
+    const argv = ["aenv", "test", "--timeout", "60000", "/bin/ublk.test.js"];
+    let report = "";
+    const { exited } = await lab.start(argv, { BUN_BE_BUN: "1", PATH: "/bin:/dev/.aenv/bin" }, (text) => {
+      report += text;
+      process.stderr.write(text);
+    });
+    expect(await exited).toBe(0);
     expect(report).toMatch(/^ *[1-9]\d* pass\n *0 fail$/m);
   },
-  600_000,
+  300_000,
 );
