@@ -10,7 +10,7 @@ import type { Workbench } from "./workbench.ts";
 
 export interface ImagesParts {
   workbench: Workbench;
-  shim(): Shim;
+  shim: Shim;
   applierPath: string;
   searchRegistries: string[];
   mirrors?: Mirror[];
@@ -44,12 +44,12 @@ export class Images {
     signal?: AbortSignal,
     onProgress: (line: string) => void = () => {},
   ): Promise<ImageDisk> {
-    const { workbench, applierPath, mirrors = [] } = this.parts;
+    const { workbench, shim, applierPath, mirrors = [] } = this.parts;
     const options = { stacks: workbench.stacks(pins), applierPath, sizeBytes: megabytes(wantedMB), signal, onProgress };
     const layers = await convertImage(image, options);
     if (!image.foreignLayers) return { image, layers, diskSizeMB: wantedMB };
 
-    const bytes = await virtualSize(this.parts.shim(), layers, mirrors, signal).catch((error: unknown) => {
+    const bytes = await virtualSize(shim, layers, mirrors, signal).catch((error: unknown) => {
       throw explain(`cannot use ${image.reference}`, error);
     });
     const ownMB = Math.ceil(bytes / megabytes(1));

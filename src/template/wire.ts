@@ -1,6 +1,5 @@
 import { join } from "node:path";
-import { Shim } from "../../native-ffi/shim/shim.ts";
-import { assetPath } from "../base/assets.ts";
+import type { Shim } from "../../native-ffi/shim/shim.ts";
 import type { Logger } from "../base/log.ts";
 import type { Storage } from "../block/storage.ts";
 import type { Layers } from "../catalog/layers.ts";
@@ -33,8 +32,7 @@ export interface BuildingParts {
   imageMetadataKey?: string;
   /** Asks the store for a template that this host does not know. */
   lookUp?(reference: string): Promise<void>;
-  /** Decodes overlaybd layers. Without it, one is loaded for the first such image. */
-  shim?: Shim;
+  shim: Shim;
   log: Logger;
 }
 
@@ -51,12 +49,7 @@ export function wireBuilding(parts: BuildingParts): Building {
   const { templates, snapshots, launcher } = parts;
   const uploads = new Uploads(join(parts.home, "uploads"), parts.log);
   const workbench = new Workbench(parts.storage, parts.layers);
-  let loaded = parts.shim;
-  const shim = (): Shim => {
-    loaded ??= new Shim(assetPath("shim.so"));
-    return loaded;
-  };
-  const images = new Images({ ...parts, workbench, shim });
+  const images = new Images({ ...parts, workbench });
   const builder = new Builder({ ...parts, uploads, workbench, images });
   const builds = new Builds(builder, templates, snapshots, parts.concurrency, parts.log);
   const onDemand = new OnDemand({ ...parts, builds, images });

@@ -128,8 +128,9 @@ export class S3Store implements Store {
     const { bucket: Bucket, prefix: Prefix } = this.settings;
     return this.call("tidy", "unfinished uploads", async () => {
       for (let markers = {}; ; ) {
+        // MinIO takes a prefix here for a whole key, so this lists all of the bucket's.
         const page = await this.bucket.request(({ client, options }) =>
-          client.send(new ListMultipartUploadsCommand({ Bucket, Prefix, ...markers }), options),
+          client.send(new ListMultipartUploadsCommand({ Bucket, ...markers }), options),
         );
         for (const { Key, UploadId, Initiated } of page.Uploads ?? []) {
           if (!Key?.startsWith(Prefix)) continue;

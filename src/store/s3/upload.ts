@@ -28,9 +28,10 @@ export function md5(bytes: Uint8Array): string {
   return Bun.CryptoHasher.hash("md5", bytes, "base64");
 }
 
-/** Full parts, then a shorter one, which may be empty. */
+/** Full parts, then a shorter one, which may be empty. Two buffers take turns, so a part lasts through the next one. */
 async function* split(chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>): AsyncGenerator<Buffer, void> {
   let part = Buffer.allocUnsafe(PART_BYTES);
+  let spare: typeof part | undefined;
   let filled = 0;
   for await (const chunk of chunks) {
     for (let done = 0; done < chunk.length; ) {
@@ -40,7 +41,7 @@ async function* split(chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>):
       filled += piece.length;
       if (filled < PART_BYTES) continue;
       yield part;
-      part = Buffer.allocUnsafe(PART_BYTES);
+      [part, spare] = [spare ?? Buffer.allocUnsafe(PART_BYTES), part];
       filled = 0;
     }
   }

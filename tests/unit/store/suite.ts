@@ -62,7 +62,7 @@ export function storeSuite(open) {
     expect(missing.message).toContain(`no/such in the store ${store.url}`);
   });
 
-  test.each([32 * MIB, 17 * MIB + 5])("streams %d bytes", async (size) => {
+  test.each([32 * MIB, 49 * MIB + 5])("streams %d bytes", async (size) => {
     const [store, bytes] = [await open(), randomBytes(size)];
     await store.put("large", chunksOf(bytes));
     expect((await store.stat("large")).size).toBe(size);
