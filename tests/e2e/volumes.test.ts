@@ -1,8 +1,10 @@
 import { afterEach, beforeAll, expect, test } from "bun:test";
 import { Volume, VolumeNotFoundError, VolumePathNotFoundError } from "e2b";
+import { MAX_DEPTH } from "../../src/sandbox/compaction.ts";
+import { localHost } from "../support/host.ts";
 import { create, fork, PATIENT, run } from "../support/sandbox.ts";
 import { useServer } from "../support/server.ts";
-import { eventually } from "../support/test-server.ts";
+import { eventually, TestServer } from "../support/test-server.ts";
 
 const server = useServer();
 
@@ -50,6 +52,31 @@ test("the content API works with no sandbox, and what it wrote survives a crash"
   expect([await volume.readFile("/text"), await volume.readFile("/empty")]).toEqual(["two", ""]);
   expect(Bun.hash(await volume.readFile("/a/b/big one", { format: "bytes" }))).toBe(Bun.hash(big));
   expect(await failure(volume.readFile("/absent"))).toBeInstanceOf(VolumePathNotFoundError);
+});
+
+test("many uploads at once all arrive, one that is cut short does not, and a new host finds them in the store", async () => {
+  const volume = await Volume.create("many");
+  const names = Array.from({ length: 2 * MAX_DEPTH }, (_, n) => `file${n}`).sort();
+  const listed = async () => (await volume.list("/")).map(({ name }) => name);
+  const giveUp = new AbortController();
+  const endless = new ReadableStream({ start: (controller) => controller.enqueue(new Uint8Array(1000)) });
+  const cut = failure(volume.writeFile("/cut", endless, { signal: giveUp.signal }));
+  await eventually(async () => (await listed()).length === 1);
+  giveUp.abort();
+  await cut;
+  await eventually(async () => (await listed()).length === 0);
+  await Promise.all(names.map((name) => volume.writeFile(name, name)));
+  await eventually(async () => (await server.api("GET", "/storage")).body.pendingUploads === 0);
+
+  const other = new TestServer({ AENV_STORE: `${server.home}/store` });
+  try {
+    await other.start(await localHost());
+    const request = { templateID: "base", timeout: 600, volumeMounts: [{ name: "many", path: "/data" }] };
+    const { sandboxID } = (await other.api("POST", "/sandboxes", request)).body;
+    expect((await other.cli(["exec", sandboxID, "sh", "-c", "cat /data/*"])).stdout).toBe(names.join(""));
+  } finally {
+    await other.close();
+  }
 });
 
 test("an unused spare disk takes no writes, and carries nothing between sandboxes", async () => {
