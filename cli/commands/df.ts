@@ -27,11 +27,12 @@ export default defineCommand({
   async run({ args }): Promise<void> {
     const space = await new Api().get<Space>("/storage");
     if (formatOf(args.output) === "json") return print(JSON.stringify(space, null, 2));
-    const { localBytes, cache, store, pendingUploads, storeError } = space;
+    const { localBytes, cache, disks, store, pendingUploads, storeError } = space;
     const places: Place[] = [
       ["only local", localBytes, `${pendingUploads} changes to store${storeError ? `: ${storeError}` : ""}`],
       ["cache", cache.bytes, `of ${formatBytes(cache.limit)}`],
       ["store", store.bytes, `${store.url}, of which ${formatBytes(store.deletingBytes)} is being deleted`],
+      ["host memory", disks.cachedBytes, `cached of guests' disks, served by ${disks.export}`],
     ];
     await printList(places, PLACES, "table");
     await print("");

@@ -21,6 +21,8 @@ export interface Space {
   /** Not in the store yet, so never evicted. Running sandboxes' writes are among it. */
   localBytes: number;
   cache: CacheUsage;
+  /** How guests get their disks, and how much of those the host holds in memory. */
+  disks: { export: string; cachedBytes: number };
   store: { url: string; bytes: number; deletingBytes: number };
   /** The largest, by what they alone use. */
   users: SpaceUser[];
@@ -70,7 +72,9 @@ export async function measureSpace(parts: ReplicaParts): Promise<Space> {
     return { kind, name, bytes: total(ids), ownBytes: total([...ids].filter((id) => sharers.get(id) === 1)) };
   });
   users.sort((a, b) => b.ownBytes - a.ownBytes);
+  const { blockExport, diskCacheBytes } = await storage.daemon.call("status", {});
   return {
+    disks: { export: blockExport, cachedBytes: diskCacheBytes },
     localBytes: total(local),
     cache: await storage.daemon.call("cache", {}),
     store,

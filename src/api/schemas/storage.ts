@@ -8,6 +8,7 @@ export const Durability = {
 export const Space = Type.Object({
   localBytes: Type.Number({ description: "Not in the store yet, running sandboxes' writes included" }),
   cache: Type.Object({ bytes: Type.Number(), limit: Type.Number(), fetchedBytes: Type.Number() }),
+  disks: Type.Object({ export: Type.String(), cachedBytes: Type.Number({ description: "In the host's memory" }) }),
   store: Type.Object({ url: Type.String(), bytes: Type.Number(), deletingBytes: Type.Number() }),
   pendingUploads: Type.Integer(),
   storeError: Durability.storeError,
