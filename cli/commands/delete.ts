@@ -1,13 +1,15 @@
 import { defineCommand } from "citty";
 import { Api } from "../client/api.ts";
+import { actOnSelection, selectorFlag } from "../client/bulk.ts";
 import { route } from "../client/http.ts";
 import { forEachName } from "../output/each.ts";
 import { sandboxId } from "../parse/common.ts";
 
 export default defineCommand({
   meta: { name: "delete", description: "Delete sandboxes, running or paused" },
-  args: { id: { ...sandboxId, rest: "values", description: "The sandboxes" } },
-  async run({ args }): Promise<void> {
+  args: { id: { ...sandboxId, rest: "values", description: "The sandboxes", required: false }, metadata: selectorFlag },
+  async run({ args, rawArgs }): Promise<void> {
+    if (await actOnSelection("delete", rawArgs, { hasId: args._.length > 0 })) return;
     const api = new Api();
     await forEachName(args._, (id) => api.delete(route`/sandboxes/${id}`));
   },

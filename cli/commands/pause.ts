@@ -2,26 +2,32 @@ import { defineCommand } from "citty";
 import type { SandboxDetail } from "../../src/api/schemas/sandboxes.ts";
 import { kindOf } from "../../src/base/errors.ts";
 import { Api } from "../client/api.ts";
+import { actOnSelection, selectorFlag } from "../client/bulk.ts";
 import { route } from "../client/http.ts";
 import { untilStored, waitFlag } from "../client/stored.ts";
 import { isGiven } from "../parse/check.ts";
 import { runningId } from "../parse/common.ts";
+import { UsageError } from "../parse/usage-error.ts";
 
 export default defineCommand({
   meta: { name: "pause", description: "Save a sandbox's memory and disk, and stop it" },
   args: {
-    id: runningId,
+    id: { ...runningId, required: false },
+    metadata: selectorFlag,
     "no-memory": { type: "boolean", description: "Save only the disk; it boots afresh when it resumes" },
     wait: waitFlag,
   },
   async run({ args, rawArgs }): Promise<void> {
+    const { id = "" } = args;
+    if (!id && (args.wait || isGiven(rawArgs, "no-memory"))) throw new UsageError("--wait and --no-memory need an ID");
+    if (await actOnSelection("pause", rawArgs, { hasId: id !== "" })) return;
     const api = new Api();
     try {
-      await api.act(route`/sandboxes/${args.id}/pause`, isGiven(rawArgs, "no-memory") ? { memory: false } : {});
+      await api.act(route`/sandboxes/${id}/pause`, isGiven(rawArgs, "no-memory") ? { memory: false } : {});
     } catch (error) {
       if (kindOf(error) !== "conflict") throw error;
-      if ((await api.get<SandboxDetail>(route`/sandboxes/${args.id}`)).state !== "paused") throw error;
+      if ((await api.get<SandboxDetail>(route`/sandboxes/${id}`)).state !== "paused") throw error;
     }
-    if (args.wait) await untilStored(api, route`/sandboxes/${args.id}`);
+    if (args.wait) await untilStored(api, route`/sandboxes/${id}`);
   },
 });

@@ -4,7 +4,7 @@ import { Api } from "../client/api.ts";
 import { buildFlags } from "../client/build-template.ts";
 import { note, print } from "../output/streams.ts";
 import { valuesOf } from "../parse/check.ts";
-import { optionalNumber, pairsFlag, pairsOf, timeoutFlag } from "../parse/common.ts";
+import { optionalNumber, pairsFlag, pairsOf, SECONDS, timeoutFlag } from "../parse/common.ts";
 import { UsageError } from "../parse/usage-error.ts";
 
 /** The answer waits for images to be pulled. */
@@ -35,6 +35,12 @@ export default defineCommand({
     timeout: timeoutFlag,
     "on-timeout": { type: "enum", options: ["pause", "delete"], default: "pause", description: "What expiry does" },
     "auto-resume": { type: "boolean", description: "Resume it when traffic reaches it while it is paused" },
+    "idle-timeout": {
+      type: "string",
+      valueHint: "SECONDS",
+      range: SECONDS,
+      description: "Pause it when it has been quiet this long, until traffic",
+    },
     env: { ...pairsFlag, alias: "e", description: "A variable for every command" },
     metadata: { ...pairsFlag, description: "A label to find it by" },
     secure: { type: "boolean", description: "Require its access token, as is the default" },
@@ -53,6 +59,7 @@ export default defineCommand({
       timeout,
       autoPause: args["on-timeout"] === "pause",
       ...(args["auto-resume"] && { autoResume: { enabled: true } }),
+      idleTimeout: optionalNumber(args["idle-timeout"]),
       secure: true,
       envVars: pairsOf(rawArgs, "env"),
       metadata: pairsOf(rawArgs, "metadata"),

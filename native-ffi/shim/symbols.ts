@@ -36,6 +36,8 @@ export const SYMBOLS = {
   pidfd_signal: [word, word],
   pidfd_reap: [word],
 
+  find_cached: [data, word, data],
+  prefetch: [data, data, word],
   copy_private_pages: [word, word, word, data, data, word],
   copy_dumped_pages: [word, word, data, data, word],
 

@@ -9,6 +9,7 @@ import { VERSION_HEADER } from "./constants.ts";
 import { errorResponse } from "./errors.ts";
 import { buildRoutes } from "./routes/builds.ts";
 import { coldRoutes } from "./routes/cold.ts";
+import { jobRoutes } from "./routes/jobs.ts";
 import { observationRoutes } from "./routes/observation.ts";
 import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
@@ -70,6 +71,7 @@ export function createApi(node: Node, apiKey: string): (request: Request) => Pro
     .use(snapshotRoutes(node))
     .use(templateRoutes(node))
     .use(templateBuildRoutes(node))
+    .use(jobRoutes(node))
     .use(storageRoutes(node))
     .use(buildRoutes(node));
   return async (request) => {

@@ -64,6 +64,7 @@ export function settingsOf(body: Omit<NewSandbox, "templateID">, defaultTimeout:
     onTimeout: body.autoPause ? "pause" : "kill",
     pauseMemory: body.autoPauseMemory,
     autoResume: body.autoResume?.enabled,
+    idleSeconds: body.idleTimeout,
     timeoutSeconds: body.timeout ?? defaultTimeout,
     ingress: body.network,
     volumeMounts: body.volumeMounts && volumeMountsOf(body.volumeMounts),

@@ -42,6 +42,14 @@ export class Views {
     };
   }
 
+  /** Says in a Server-Timing header how long these phases of a sandbox's last start or capture took. */
+  timing(id: string, phases: ("vmm" | "guest" | "stopped")[], set: Context["set"]): void {
+    const timing = this.node.roster.running.get(id)?.timing ?? {};
+    const known = phases.filter((phase) => timing[phase] !== undefined);
+    if (known.length > 0)
+      set.headers["server-timing"] = known.map((phase) => `${phase};dur=${timing[phase]?.toFixed(2)}`).join(", ");
+  }
+
   listed(record: SandboxRecord): ListedSandbox {
     return {
       ...this.identity(record),
@@ -51,6 +59,7 @@ export class Views {
       endAt: timestamp(record.endAt),
       state: record.run ? "running" : "paused",
       metadata: record.settings.metadata,
+      parent: record.parent ?? undefined,
       volumeMounts: record.settings.volumeMounts?.map(({ name, path }) => ({ name, path })),
       pausedRetentionSeconds: null,
       expiresAt: null,
@@ -63,6 +72,7 @@ export class Views {
       ...this.listed(record),
       ...this.sandbox(record),
       allowInternetAccess: true,
+      dormant: record.dormant,
       network: ingress,
       interruption: record.interruption ?? undefined,
       lifecycle: { onTimeout, autoResume },

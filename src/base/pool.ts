@@ -11,17 +11,14 @@ export interface PoolOptions<T> {
 
 /** Things that are slow to make, made ahead of need, one at a time. Nothing comes back: each is used once. */
 export class WarmPool<T extends AsyncDisposable> implements AsyncDisposable {
-  private readonly ready: T[] = [];
+  /** Only to look at. */
+  readonly ready: T[] = [];
   private filling: Promise<void> | undefined;
   private retry: Timer | undefined;
   private failures = 0;
   private closed = false;
 
   constructor(private readonly options: PoolOptions<T>) {}
-
-  get available(): number {
-    return this.ready.length;
-  }
 
   /** One that is ready, or else a new one. Call `refill` when the urgent work is done. */
   async take(): Promise<T> {

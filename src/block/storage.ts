@@ -62,14 +62,20 @@ export class Storage {
     };
   }
 
-  async exportMemory(snapshotId: string, layers: readonly string[], size: number): Promise<ExportedMemory> {
+  /** It is `fresh` if nobody has read it yet. */
+  async exportMemory(
+    snapshotId: string,
+    layers: readonly string[],
+    size: number,
+  ): Promise<ExportedMemory & { fresh: boolean }> {
     using cleanup = new DisposableStack();
     const memory = cleanup.use(this.holdMemory(snapshotId));
     await this.removing.get(memory.name);
-    if (!this.held.has(memory.name)) this.hold(memory.name, layers);
+    const fresh = !this.held.has(memory.name);
+    if (fresh) this.hold(memory.name, layers);
     await this.daemon.call("export", { name: memory.name, layers, size, kind: "memory" });
     cleanup.move();
-    return memory;
+    return { ...memory, fresh };
   }
 
   /** Counts one more user of a memory file. */

@@ -1,7 +1,7 @@
 /** After a change here, run `bun run generate:migration`. A released migration is never edited. */
 import { blob, index, integer, primaryKey, sqliteTable, text } from "drizzle-orm/sqlite-core";
 import type { Manifest } from "../catalog/manifest.ts";
-import type { RunRecord, SandboxSettings } from "../sandbox/record.ts";
+import type { Parent, RunRecord, SandboxSettings } from "../sandbox/record.ts";
 
 /** Every capture: of a template, a user's snapshot, a fork or a pause. */
 export const snapshots = sqliteTable("snapshots", {
@@ -82,6 +82,9 @@ export const sandboxes = sqliteTable(
     captured: integer({ mode: "boolean" }).notNull(),
     /** Null while it is paused. */
     run: text({ mode: "json" }).$type<RunRecord>(),
+    /** It is paused, but nobody asked for that. */
+    dormant: integer({ mode: "boolean" }).notNull().default(false),
+    parent: text({ mode: "json" }).$type<Parent>(),
     /** Why its last run ended, if nobody asked for that. */
     interruption: text(),
     settings: text({ mode: "json" }).$type<SandboxSettings>().notNull(),

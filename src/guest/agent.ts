@@ -41,6 +41,11 @@ export class Agent {
     return this.lifetime.signal;
   }
 
+  /** Whether any operation or stream is open. */
+  get inUse(): boolean {
+    return this.connections.size > 0;
+  }
+
   /** Makes every open and later operation throw `reason`. A stopped VM resets no connection by itself. */
   close(reason: Error): void {
     this.lifetime.abort(reason);

@@ -66,7 +66,7 @@ export class Takeover {
     const { objects, db, snapshots, records, ledger, hostId, turns } = this.parts;
     const snapshot = unpackSnapshot(object.snapshot);
     const interruption = object.resumed ? "its host was lost, with all that it did after its last stored pause" : null;
-    const record = { ...object.record, interruption: interruption ?? object.record.interruption };
+    const record = { ...object.record, dormant: false, interruption: interruption ?? object.record.interruption };
     return turns.run(key, async () => {
       await objects.write(key, { ...object, record, host: hostId, resumed: false });
       db.transaction(() => {

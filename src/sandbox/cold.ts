@@ -11,7 +11,7 @@ import { provision } from "../template/provision.ts";
 import { SPARE_DISKS, type VmmIdentity } from "../vmm/vmm.ts";
 import type { Instance } from "./instance.ts";
 import type { SandboxRecord, SandboxSettings } from "./record.ts";
-import type { Sandboxes } from "./sandboxes.ts";
+import type { Transitions } from "./transitions.ts";
 
 export interface WantedDrive extends Pick<Drive, "mountPath" | "subPath" | "readOnly" | "sizeMB"> {
   image: string;
@@ -27,7 +27,7 @@ export interface ColdParts {
   db: Database;
   images: Images;
   snapshots: Snapshots;
-  sandboxes: Sandboxes;
+  transitions: Transitions;
   vmm: VmmIdentity;
 }
 
@@ -45,7 +45,7 @@ export class ColdStarts {
   constructor(private readonly parts: ColdParts) {}
 
   async start(order: ColdOrder, settings: SandboxSettings, signal?: AbortSignal): Promise<SandboxRecord> {
-    const { db, snapshots, sandboxes } = this.parts;
+    const { db, snapshots, transitions } = this.parts;
     using pins = new DisposableStack();
     const manifest = await this.describe(order, pins, signal).catch((error: unknown) => {
       // The SDKs would take a 404 to be about a sandbox, and a 401 about their API key.
@@ -56,7 +56,7 @@ export class ColdStarts {
     pins.use(snapshots.pin(snapshot.id));
     db.transaction(() => snapshots.add(snapshot));
     const heritage = { templateId: derivedId(`cold ${manifest.image?.digest}`), alias: null, settings };
-    return await sandboxes.start(snapshot, heritage, { signal, prepare });
+    return await transitions.start(snapshot, heritage, { signal, prepare });
   }
 
   private async describe(order: ColdOrder, pins: DisposableStack, signal?: AbortSignal): Promise<Manifest> {

@@ -9,6 +9,11 @@ import { GuestError } from "../guest/errors.ts";
 import { diskFile, SPARE_DISK_MB, SPARE_DISKS } from "../vmm/vmm.ts";
 import type { RunRecord } from "./record.ts";
 
+/** How many disks a VM with these drives has, with its root and its spares. */
+export function diskCount(drives: Drive[]): number {
+  return 1 + Math.max(SPARE_DISKS, ...drives.map(({ device }) => device));
+}
+
 export interface AttachedDrive {
   /** Only the disk knows its present layers. */
   drive: Drive;
@@ -52,15 +57,13 @@ export class Drives {
     return { drives, blank: this.blank?.name };
   }
 
-  /** Puts the devices' files in a VM's folder, and returns how many disks the VM has with its root. */
-  link(folder: string): number {
-    const last = Math.max(SPARE_DISKS, ...this.attached.map(({ drive }) => drive.device));
-    for (let device = 1; device <= last; device++) {
+  /** Puts the devices' files in a VM's folder. */
+  link(folder: string): void {
+    for (let device = 1; device < diskCount(this.attached.map(({ drive }) => drive)); device++) {
       const disk = this.attached.find(({ drive }) => drive.device === device)?.disk ?? this.blank;
       if (disk) symlinkSync(disk.path, join(folder, diskFile(device)));
       else writeFileSync(join(folder, diskFile(device)), "");
     }
-    return last + 1;
   }
 
   /** Outer paths first. A drive takes the place of any that was at its path. */

@@ -9,6 +9,7 @@ const SYNC_MS = 300_000;
 export class Halt implements AsyncDisposable {
   private frozen: Disposable | undefined;
   private over = false;
+  private stoppedAt: number = performance.now();
   private greeted: Promise<void> | undefined;
 
   constructor(private readonly instance: Instance) {}
@@ -21,6 +22,7 @@ export class Halt implements AsyncDisposable {
     const { agent, vm } = this.instance;
     const freezing = agent.freeze({ sync, timeoutMs: sync ? SYNC_MS : FREEZE_MS });
     this.frozen = await (sync ? freezing : freezing.catch(() => undefined));
+    this.stoppedAt = performance.now();
     await vm.pause();
   }
 
@@ -30,6 +32,7 @@ export class Halt implements AsyncDisposable {
     const { agent, vm, identity } = this.instance;
     using _frozen = this.frozen;
     await vm.resume();
+    this.instance.timing.stopped = performance.now() - this.stoppedAt;
     // The guest's clock stood still meanwhile. This also thaws one that froze too late to say so.
     this.greeted = agent.adopt(identity, false).catch(() => undefined);
   }

@@ -1,3 +1,4 @@
+import { readFile } from "node:fs/promises";
 import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
 import type { ExportedDisk } from "../block/storage.ts";
@@ -8,6 +9,8 @@ import { lastWords } from "../vmm/failure.ts";
 import type { Vm } from "../vmm/vmm.ts";
 import type { Drives } from "./drives.ts";
 import type { RunRecord } from "./record.ts";
+
+const TICK_MS = 10;
 
 export interface InstanceParts {
   run: Omit<RunRecord, "drives" | "blank">;
@@ -35,6 +38,10 @@ export class Instance implements AsyncDisposable {
   readonly ended: Promise<string>;
   blueprint: Blueprint;
   memory: string[];
+  /** When traffic last reached it. */
+  usedAt: number = Date.now();
+  /** In milliseconds: the VMM's load, the guest's first answer, and how long its last capture stopped it. */
+  readonly timing: { vmm?: number; guest?: number; stopped?: number } = {};
   private readonly site: InstanceParts["run"];
   private readonly owned: AsyncDisposableStack;
   private stopping: Promise<void> | undefined;
@@ -71,6 +78,13 @@ export class Instance implements AsyncDisposable {
 
   async persist(): Promise<void> {
     await allFinished([this.disk.persist(), this.drives.persist()]);
+  }
+
+  /** The CPU time that its VMM has used. */
+  async cpuMs(): Promise<number> {
+    const stat = await readFile(`/proc/${this.vm.process.pid}/stat`, "utf8");
+    const [user = 0, system = 0] = stat.slice(stat.lastIndexOf(")")).split(" ").slice(12, 14).map(Number);
+    return (user + system) * TICK_MS;
   }
 
   /** Kills the guest. Whoever is talking to it is told `why`. */

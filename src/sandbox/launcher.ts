@@ -1,19 +1,20 @@
-import { mkdirSync, rmSync, symlinkSync } from "node:fs";
+import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import type { Child } from "../../native-ffi/shim/child.ts";
 import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
-import { randomId } from "../base/ids.ts";
 import type { Storage } from "../block/storage.ts";
 import { type Blueprint, type Drive, type Manifest, megabytes, type Snapshot } from "../catalog/manifest.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Identity } from "../guest/agent.ts";
 import type { Network } from "../network/network.ts";
 import { startOrKill } from "../vmm/failure.ts";
-import { type BootFiles, diskFile, type Vmm, type VmSite, whyIncompatible } from "../vmm/vmm.ts";
-import { Drives } from "./drives.ts";
+import { type BootFiles, diskFile, type Vmm, whyIncompatible } from "../vmm/vmm.ts";
+import type { Berth, Berths } from "./berths.ts";
+import { Drives, diskCount } from "./drives.ts";
 import { Instance, type InstanceParts } from "./instance.ts";
 import type { RunRecord } from "./record.ts";
+import type { WorkingSets } from "./working-sets.ts";
 
 const BOOT_MS = 180_000;
 
@@ -23,8 +24,17 @@ export interface LauncherParts {
   storage: Storage;
   network: Network;
   snapshots: Snapshots;
-  /** Holds a folder for each run, on tmpfs. */
-  runs: string;
+  berths: Berths;
+  workingSets: WorkingSets;
+}
+
+type Disks = Pick<InstanceParts, "disk" | "drives">;
+
+/** Puts the disks' files in the berth's folder. */
+function place({ id, site, slot }: Berth, { disk, drives }: Disks): Disks & Pick<InstanceParts, "run" | "slot"> {
+  symlinkSync(disk.path, join(site.folder, diskFile(0)));
+  drives.link(site.folder);
+  return { run: { id, slot: slot.index, disk: disk.name }, disk, drives, slot };
 }
 
 /** Starts guests. Whatever a failed start had acquired is released. */
@@ -45,26 +55,34 @@ export class Launcher {
 
   /** Continues a snapshot, on its memory mapped privately and under a new top disk layer. */
   async restore({ id, manifest, state }: Snapshot, identity: Identity, added: Drive[] = []): Promise<Instance> {
-    const { vmm, storage, snapshots } = this.parts;
+    const { vmm, storage, snapshots, berths, workingSets } = this.parts;
     const problem = whyIncompatible(manifest.vmm, vmm.identity);
     if (problem) throw new AenvError("conflict", `This host cannot restore the snapshot: ${problem}`);
 
     await using owned = new AsyncDisposableStack();
     owned.use(snapshots.pin(id));
-    const [memory, { site, run, ...devices }] = await allFinished([
-      storage.exportMemory(id, manifest.memory, megabytes(manifest.memoryMB)).then((file) => owned.use(file)),
-      this.prepare(
-        manifest,
-        { layers: manifest.disk, further: [...(manifest.drives ?? []), ...added], boots: false },
-        owned,
-      ),
+    const drives = [...(manifest.drives ?? []), ...added];
+    const [{ memory, record }, berth, disks] = await allFinished([
+      storage.exportMemory(id, manifest.memory, megabytes(manifest.memoryMB)).then((file) => ({
+        memory: owned.use(file),
+        record: file.fresh ? workingSets.warm(file.path, manifest) : undefined,
+      })),
+      berths.warm(manifest, diskCount(drives)).then((taken) => owned.use(taken)),
+      this.exportDisks(manifest, { layers: manifest.disk, further: drives, boots: false }, owned),
     ]);
-    const vm = owned.use(await vmm.restore(site, manifest, memory.path, state));
+    const { run, ...devices } = place(berth, disks);
+    const began = performance.now();
+    const vm = owned.use(await berth.idle.load(memory.path, state));
+    const loaded = performance.now();
     const parts = { ...devices, run: { ...run, originId: id }, vm, identity, blueprint: manifest };
     return await this.greet(
       new Instance({ ...parts, memory: manifest.memory, owned: owned.move() }),
       added,
-      ({ agent }) => agent.adopt(identity, true),
+      async ({ agent, timing }) => {
+        await agent.adopt(identity, true);
+        Object.assign(timing, { vmm: loaded - began, guest: performance.now() - loaded });
+        record?.();
+      },
     );
   }
 
@@ -77,8 +95,9 @@ export class Launcher {
   ): Promise<Instance> {
     const blueprint = { sharedLayers: layers.length, ...wanted, agentProtocol: 0 };
     await using owned = new AsyncDisposableStack();
-    const { site, ...devices } = await this.prepare(blueprint, { layers, further: drives, boots: true }, owned);
-    const vm = owned.use(await this.vmm.boot(site, blueprint, this.parts.bootFiles));
+    const berth = owned.use(await this.parts.berths.empty(diskCount(drives)));
+    const devices = place(berth, await this.exportDisks(blueprint, { layers, further: drives, boots: true }, owned));
+    const vm = owned.use(await this.vmm.boot(berth.site, blueprint, this.parts.bootFiles));
     const parts = { ...devices, vm, identity, blueprint, memory: [] };
     return await this.greet(new Instance({ ...parts, owned: owned.move() }), drives, async ({ agent }) => {
       blueprint.agentProtocol = await agent.hello(BOOT_MS);
@@ -94,7 +113,7 @@ export class Launcher {
       owned.use(snapshots.pin(run.originId));
       owned.use(storage.holdMemory(run.originId));
     }
-    const folder = this.folder(run.id, owned);
+    const folder = this.parts.berths.folder(run.id, owned);
     const disk = owned.use(storage.disk(run.disk));
     const drives = Drives.adopt(storage, run, owned);
     const slot = owned.use(network.adopt(run.slot, process.pid));
@@ -107,27 +126,17 @@ export class Launcher {
     return instance;
   }
 
-  private async prepare(
+  private async exportDisks(
     { diskSizeMB }: Blueprint,
     { layers, further, boots }: { layers: string[]; further: Drive[]; boots: boolean },
     owned: AsyncDisposableStack,
-  ): Promise<{ site: VmSite } & Pick<InstanceParts, "run" | "disk" | "drives" | "slot">> {
-    const { storage, network } = this.parts;
-    const [disk, drives, slot] = await allFinished([
+  ): Promise<Disks> {
+    const { storage } = this.parts;
+    const [disk, drives] = await allFinished([
       storage.exportDisk(layers, megabytes(diskSizeMB)).then((exported) => owned.use(exported)),
       Drives.export(storage, further, boots, owned),
-      network.take().then((taken) => owned.use(taken)),
     ]);
-    const id = randomId();
-    const folder = this.folder(id, owned);
-    mkdirSync(folder);
-    symlinkSync(disk.path, join(folder, diskFile(0)));
-    const site = { folder, disks: drives.link(folder), namespace: slot.namespace };
-    return { site, run: { id, slot: slot.index, disk: disk.name }, disk, drives, slot };
-  }
-
-  private folder(runId: string, owned: AsyncDisposableStack): string {
-    return owned.adopt(join(this.parts.runs, runId), (folder) => rmSync(folder, { recursive: true, force: true }));
+    return { disk, drives };
   }
 
   /** Has the first exchange with a new guest and mounts these drives, and stops it if that fails. */
@@ -138,7 +147,7 @@ export class Launcher {
   ): Promise<Instance> {
     await using cleanup = new AsyncDisposableStack();
     cleanup.use(instance);
-    await startOrKill(instance.vm.process, () => exchange(instance)).finally(() => this.parts.network.refill());
+    await startOrKill(instance.vm.process, () => exchange(instance)).finally(() => this.parts.berths.refill());
     await instance.drives.mount(instance.agent, drives);
     cleanup.move();
     return instance;

@@ -29,10 +29,19 @@ export interface SandboxSettings {
   pauseMemory?: boolean;
   /** Whether traffic resumes it. */
   autoResume?: boolean;
+  /** It becomes dormant after this long without traffic or work; 0 for never. */
+  idleSeconds?: number;
   ingress?: Ingress;
   volumeMounts?: VolumeMount[];
   /** The lifetime that it was last given, which a fork gets too. */
   timeoutSeconds: number;
+}
+
+/** What a sandbox was started, forked or last rolled back from. */
+export interface Parent {
+  kind: "template" | "snapshot" | "sandbox";
+  /** A sandbox's ID, or `name:tag`. */
+  id: string;
 }
 
 /** What a later server needs to find a running guest again. */

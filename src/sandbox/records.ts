@@ -54,6 +54,11 @@ export class SandboxRecords {
     return this.db.orm.select().from(sandboxes).where(isNotNull(sandboxes.run)).all();
   }
 
+  dormant(): Pick<SandboxRecord, "id" | "endAt">[] {
+    const { id, endAt, dormant } = sandboxes;
+    return this.db.orm.select({ id, endAt }).from(sandboxes).where(eq(dormant, true)).all();
+  }
+
   /** The index sees only the start of the token, so its timing gives away nothing of the rest. */
   idByToken(token: string): string | undefined {
     const { id, accessToken } = sandboxes;
@@ -65,8 +70,8 @@ export class SandboxRecords {
 
   /** Those that traffic can reach: the running ones, and those that it wakes. */
   reachable(): Pick<SandboxRecord, "id" | "accessToken">[] {
-    const { id, accessToken, run, settings } = sandboxes;
-    const wanted = or(isNotNull(run), sql`${settings} ->> 'autoResume'`);
+    const { id, accessToken, run, settings, dormant } = sandboxes;
+    const wanted = or(isNotNull(run), eq(dormant, true), sql`${settings} ->> 'autoResume'`);
     return this.db.orm.select({ id, accessToken }).from(sandboxes).where(wanted).all();
   }
 

@@ -13,13 +13,13 @@ import { identityOf } from "./identity.ts";
 import type { Launcher } from "./launcher.ts";
 import type { SandboxRecords } from "./records.ts";
 import type { Roster } from "./roster.ts";
-import type { Sandboxes } from "./sandboxes.ts";
+import type { Transitions } from "./transitions.ts";
 
 export interface RecoveryParts {
   shim: Shim;
   runs: string;
   records: SandboxRecords;
-  sandboxes: Sandboxes;
+  transitions: Transitions;
   roster: Roster;
   launcher: Launcher;
   storage: Storage;
@@ -45,7 +45,7 @@ function findVmms(shim: Shim, runs: string): Map<string, Child> {
 }
 
 export async function recover(parts: RecoveryParts): Promise<void> {
-  const { runs, records, sandboxes, launcher, storage, snapshots, layers } = parts;
+  const { runs, records, transitions, launcher, storage, snapshots, layers } = parts;
   const vmms = findVmms(parts.shim, runs);
   const exports = await storage.exports();
   const running = records.running();
@@ -63,7 +63,7 @@ export async function recover(parts: RecoveryParts): Promise<void> {
         throw new Error("the storage daemon ended while the server was down");
       const last = snapshots.manifest(record.snapshotId);
       const instance = await launcher.adopt(run, process, last, identityOf(record, last));
-      sandboxes.track(record, instance);
+      transitions.track(record, instance);
       kept.runs.add(run.id);
       for (const disk of disks) kept.disks.add(disk);
     } catch (error) {
@@ -71,6 +71,7 @@ export async function recover(parts: RecoveryParts): Promise<void> {
     }
   }
   pins.dispose();
+  for (const record of records.dormant()) transitions.track(record);
 
   for (const [id, process] of vmms) if (!kept.runs.has(id)) await process.kill();
   for (const id of readdirSync(runs)) if (!kept.runs.has(id)) rmSync(join(runs, id), { recursive: true, force: true });

@@ -1,25 +1,17 @@
-import { readFile } from "node:fs/promises";
 import { type Metrics, readMetrics } from "../envd/metrics.ts";
 import type { Instance } from "./instance.ts";
 
 const INTERVAL_MS = 5000;
 /** A VMM that used less of a CPU than this over an interval is idle. */
 const BUSY_SHARE = 0.1;
-const TICK_MS = 10;
 /** An hour of a busy guest. */
 const KEPT_SAMPLES = 720;
 const FRESH_MS = 1000;
 
 interface History {
   samples: Metrics[];
-  ticks?: number;
+  cpuMs?: number;
   sampling?: Promise<void>;
-}
-
-async function cpuTicks(pid: number): Promise<number> {
-  const stat = await readFile(`/proc/${pid}/stat`, "utf8");
-  const [user, system] = stat.slice(stat.lastIndexOf(")")).split(" ").slice(12, 14).map(Number);
-  return (user ?? 0) + (system ?? 0);
 }
 
 /** What running guests use. One is sampled when somebody asks, and while it is busy: an idle one is never woken. */
@@ -51,9 +43,9 @@ export class Usage implements Disposable {
 
   private async sampleIfBusy(instance: Instance): Promise<void> {
     const history = this.history(instance);
-    const before = history.ticks;
-    history.ticks = await cpuTicks(instance.vm.process.pid);
-    const busy = before !== undefined && (history.ticks - before) * TICK_MS > BUSY_SHARE * INTERVAL_MS;
+    const before = history.cpuMs;
+    history.cpuMs = await instance.cpuMs();
+    const busy = before !== undefined && history.cpuMs - before > BUSY_SHARE * INTERVAL_MS;
     if (busy) this.sample(instance).catch(() => undefined);
   }
 

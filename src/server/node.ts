@@ -1,6 +1,7 @@
 /** The composition root: makes every part of a server, and wires them together. */
 
 import { getServers } from "node:dns";
+import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import type { Shim } from "../../native-ffi/shim/shim.ts";
 import type { Logger } from "../base/log.ts";
@@ -11,12 +12,17 @@ import { Layers } from "../catalog/layers.ts";
 import { Snapshots } from "../catalog/snapshots.ts";
 import { Templates } from "../catalog/templates.ts";
 import { Database } from "../db/database.ts";
+import { Admission } from "../density/admission.ts";
+import { Budget } from "../density/budget.ts";
+import { Governor } from "../density/governor.ts";
+import { hostMemoryReader } from "../density/host-memory.ts";
 import { HostNetwork } from "../network/host.ts";
 import { Network } from "../network/network.ts";
 import { NetworkTools } from "../network/tools.ts";
 import { Ledger } from "../replica/ledger.ts";
 import { Objects } from "../replica/objects.ts";
 import { Replica } from "../replica/replica.ts";
+import { Berths } from "../sandbox/berths.ts";
 import { Capturer } from "../sandbox/capture.ts";
 import { ColdStarts } from "../sandbox/cold.ts";
 import { Compactor } from "../sandbox/compaction.ts";
@@ -26,9 +32,12 @@ import { SandboxRecords } from "../sandbox/records.ts";
 import { recover } from "../sandbox/recovery.ts";
 import { Roster } from "../sandbox/roster.ts";
 import { Sandboxes } from "../sandbox/sandboxes.ts";
+import { Transitions } from "../sandbox/transitions.ts";
 import { Usage } from "../sandbox/usage.ts";
+import { WorkingSets } from "../sandbox/working-sets.ts";
 import { openStore } from "../store/open.ts";
 import { type Building, wireBuilding } from "../template/wire.ts";
+import type { Vmm } from "../vmm/vmm.ts";
 import { type VolumeServices, wireVolumes } from "../volume/wire.ts";
 import { chooseVmm } from "./choose-vmm.ts";
 import type { Home } from "./home.ts";
@@ -51,6 +60,10 @@ export interface Node extends Building, AsyncDisposable {
   snapshots: Snapshots;
   volumes: VolumeServices;
   cold: ColdStarts;
+  vmm: Vmm;
+  berths: Berths;
+  storage: Storage;
+  budget: Budget;
   /** Resolves if the storage daemon goes away. */
   broken: Promise<void>;
 }
@@ -104,23 +117,35 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   const network = owned.use(new Network(tools, host, resolvers, new Set(await host.slots()), log));
 
   const vmm = await chooseVmm(config, { shim, home, network, bootFiles, log });
-  const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, runs: home.runs });
+  const berths = owned.use(new Berths({ vmm, network, runs: home.runs, spares: config.spareVms, log }));
+  const workingSets = new WorkingSets(shim);
+  const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, berths, workingSets });
   const capturer = new Capturer(db, layers, snapshots, vmm.identity);
   const events = owned.use(new Events(db, log));
   const roster = new Roster(records, events);
   const usage = owned.use(new Usage(() => roster.running.values()));
   const volumes = owned.use(wireVolumes({ db, storage, layers, snapshots, templates, launcher, roster, events, log }));
-  const sandboxes = new Sandboxes({
-    mounts: volumes.mounts,
+  const vmmPids = (): number[] => [...roster.running.values()].map(({ vm }) => vm.process.pid);
+  const budget = new Budget(hostMemoryReader(), vmmPids, config.memoryLimit);
+  const admission = new Admission({
+    concurrency: Math.max(4, 2 * availableParallelism()),
+    patienceMs: config.queueTimeout * 1000,
+    headroom: () => budget.read().headroom,
+    onChange: () => budget.changed(),
+  });
+  const { mounts } = volumes;
+  const transitions = new Transitions({
     db,
     records,
     roster,
     events,
-    templates,
     snapshots,
     launcher,
     capturer,
+    mounts,
+    admission,
   });
+  const sandboxes = new Sandboxes({ records, roster, events, snapshots, templates, transitions });
   const building = wireBuilding({
     storage,
     layers,
@@ -138,14 +163,15 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     shim,
     log,
   });
-  const cold = new ColdStarts({ db, images: building.images, snapshots, sandboxes, vmm: vmm.identity });
+  const cold = new ColdStarts({ db, images: building.images, snapshots, transitions, vmm: vmm.identity });
   owned.defer(async () => {
-    await Promise.all([building.builds.stop(), sandboxes.detach()]);
+    await Promise.all([building.builds.stop(), transitions.detach()]);
     await layers.idle();
   });
 
-  await recover({ shim, runs: home.runs, records, roster, sandboxes, launcher, storage, network, snapshots, layers });
+  await recover({ shim, runs: home.runs, records, roster, transitions, launcher, storage, network, snapshots, layers });
   owned.use(new Compactor({ storage, layers, snapshots, roster, log }));
+  owned.use(new Governor({ budget, roster, sandboxes, records, events, idleSeconds: config.idleTimeout, log }));
   await replica.start(async (id) => {
     if (!records.find(id)) return;
     events.announce(id, "was recovered by another host", "warn");
@@ -167,6 +193,10 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     snapshots,
     volumes,
     cold,
+    vmm,
+    berths,
+    storage,
+    budget,
     ...building,
   };
   return { ...services, broken: daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };

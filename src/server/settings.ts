@@ -162,6 +162,30 @@ export const SETTINGS = {
     description: "The resolvers that answer guests. Without any, the host's",
     parse: listOf(resolverAddress),
   },
+  spareVms: {
+    env: "AENV_SPARE_VMS",
+    description: "How many VMMs wait ready for each of the last four machine sizes that were started",
+    fallback: "2",
+    parse: integer(0, 1000),
+  },
+  memoryLimit: {
+    env: "AENV_MEMORY_LIMIT",
+    description: "The most real memory that sandboxes may hold together. Without one, all but a tenth of the host's",
+    parse: size,
+  },
+  queueTimeout: {
+    env: "AENV_QUEUE_TIMEOUT",
+    description: "Seconds that a start may wait for memory or a CPU before it gets a 429",
+    fallback: "40",
+    parse: integer(1, 3600),
+  },
+  idleTimeout: {
+    env: "AENV_IDLE_TIMEOUT",
+    description:
+      "Seconds after which a quiet sandbox is paused until traffic wakes it, unless it sets its own; 0 for never",
+    fallback: "0",
+    parse: integer(0, 2 ** 31),
+  },
   buildConcurrency: {
     env: "AENV_BUILD_CONCURRENCY",
     description: "How many templates are built at once. The rest queue",

@@ -43,6 +43,8 @@ export function kernelCommandLine({ kind, accelerator }: VmmIdentity): string {
     `console=${!X86 && kind === "qemu" ? "ttyAMA0" : "ttyS0"} loglevel=3 panic=-1 pci=off nowatchdog cryptomgr.notests`,
     // A page that the guest frees may come back with old bytes, and a huge page makes one write cost 2 MiB.
     "init_on_free=0 transparent_hugepage=madvise swiotlb=noforce",
+    // Free runs of 128 KiB go back to the host. The default of 2 MiB leaves much of a dropped page cache behind.
+    "page_reporting.page_reporting_order=5",
   ];
   if (X86) words.push(`reboot=${kind === "qemu" ? "t" : "k"} i8042.noaux i8042.nomux i8042.dumbkbd`);
   if (accelerator === "tcg") words.push("mitigations=off");

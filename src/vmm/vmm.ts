@@ -63,12 +63,18 @@ export interface Vm extends AsyncDisposable {
   settle(kept: boolean): void;
 }
 
+/** A VMM process that has done all that it can before it knows its snapshot. */
+export interface IdleVmm {
+  readonly process: Child;
+  /** Continues a saved guest on the disks that are now in its folder. `memory` is mapped privately, and never written. */
+  load(memory: string, state: Uint8Array): Promise<Vm>;
+}
+
 export interface Vmm {
   readonly identity: VmmIdentity;
   /** Starts a kernel. The guest is not up yet when this returns. */
   boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm>;
-  /** Continues a saved guest. `memory` is mapped privately, and never written. */
-  restore(site: VmSite, machine: Machine, memory: string, state: Uint8Array): Promise<Vm>;
+  spawn(site: VmSite, machine: Machine): Promise<IdleVmm>;
   /** Takes over a VMM that an earlier server started. */
   adopt(folder: string, machine: Machine, process: Child): Promise<Vm>;
 }

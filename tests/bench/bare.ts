@@ -80,7 +80,8 @@ async function clone(vmm, manifest, state, source) {
   const agent = new Agent((signal) => dialAgent(shim, namespace, signal));
   let vm;
   const took = await timed(async () => {
-    vm = await vmm.restore({ folder, disks: 1 + SPARE_DISKS, namespace }, manifest, join(source, "memory"), state);
+    const idle = await vmm.spawn({ folder, disks: 1 + SPARE_DISKS, namespace }, manifest);
+    vm = await idle.load(join(source, "memory"), state);
     await agent.adopt({ hostname: "bare", published: {} }, true);
   });
   return {

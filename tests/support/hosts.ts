@@ -17,7 +17,8 @@ export async function startHost(env) {
 /** As a power cut and a dead disk would: every process killed, and the home gone. */
 export async function destroyHost(server) {
   await server.stop("SIGKILL");
-  for (const pid of [...(await server.vmmPids()), await server.daemonPid()]) process.kill(pid, "SIGKILL");
+  for (const pid of [...(await server.vmmPids()), ...(await server.vmmPids({ spare: true })), await server.daemonPid()])
+    process.kill(pid, "SIGKILL");
   await server.host.close();
   server.process = undefined;
 }

@@ -95,12 +95,13 @@ export class TestServer {
     return `/run/aenv/${new Bun.CryptoHasher("sha256").update(this.home).digest("hex").slice(0, 6)}`;
   }
 
-  /** The processes that work in a folder of this server's VMs. */
-  async vmmPids() {
+  /** The VMMs that have a guest, or with `spare` those that wait for one. */
+  async vmmPids({ spare = false } = {}) {
     const links = await this.host.sh("ls -l /proc/[0-9]*/cwd 2>/dev/null || true");
+    const disks = await this.host.sh('ls -d "$1"/runs/*/disk0 2>/dev/null || true', this.runtime);
     return [...links.matchAll(/\/proc\/(\d+)\/cwd -> (.*)/g)]
-      .filter((match) => match[2].startsWith(`${this.runtime}/runs/`))
-      .map((match) => Number(match[1]));
+      .filter(([, , folder]) => folder.startsWith(`${this.runtime}/runs/`) && disks.includes(folder) !== spare)
+      .map(([, pid]) => Number(pid));
   }
 
   async daemonPid() {

@@ -34,13 +34,14 @@ export function sandboxRoutes(node: Node): AnyElysia {
   ] as const) {
     app.post(
       `${prefix}/sandboxes`,
-      async ({ body, request, status }) => {
+      async ({ body, request, status, set }) => {
         const templateID = await node.onDemand.templateFor(body, request.signal);
         refuseResize(body, () => snapshots.manifest(templates.resolve(templateID).tag.snapshotId));
         const settings = settingsOf(body, defaultTimeout);
         const record = await idempotency.once(request, body, (signal) =>
           sandboxes.create(templateID, settings, signal),
         );
+        views.timing(record.id, ["vmm", "guest"], set);
         return status(201, views.sandbox(record));
       },
       {
@@ -140,7 +141,7 @@ export function sandboxRoutes(node: Node): AnyElysia {
     )
     .post(
       "/sandboxes/:id/fork",
-      async ({ params, body, request, status }) => {
+      async ({ params, body, request, status, set }) => {
         const options = { count: body.count ?? 1, timeoutSeconds: body.timeout };
         const children = await idempotency.once(request, body, (signal) =>
           sandboxes.fork(params.id, { ...options, signal }),
@@ -148,6 +149,7 @@ export function sandboxRoutes(node: Node): AnyElysia {
         const results = children.map((child) =>
           child.status === "fulfilled" ? { sandbox: views.sandbox(child.value) } : { error: errorBody(child.reason) },
         );
+        views.timing(params.id, ["stopped"], set);
         return status(201, results);
       },
       {

@@ -33,6 +33,15 @@ export const ListedSandbox = Type.Object({
   endAt: Timestamp,
   state: Type.Union([Type.Literal("running"), Type.Literal("paused")]),
   metadata: StringMap,
+  parent: Type.Optional(
+    Type.Object(
+      {
+        kind: Type.Union([Type.Literal("template"), Type.Literal("snapshot"), Type.Literal("sandbox")]),
+        id: Type.String(),
+      },
+      { description: "What it was started, forked or last rolled back from" },
+    ),
+  ),
   volumeMounts: Type.Optional(VolumeMounts),
   pausedRetentionSeconds: Type.Null({ description: "A paused sandbox is kept until it is deleted" }),
   expiresAt: Type.Null(),
@@ -59,6 +68,9 @@ export const SandboxDetail = Type.Object({
   ...ListedSandbox.properties,
   ...Access,
   allowInternetAccess: Type.Boolean(),
+  dormant: Type.Boolean({
+    description: "It was paused for idleness or for memory. It still expires, and traffic wakes it",
+  }),
   network: Type.Optional(Network),
   interruption: Type.Optional(Type.String({ description: "Why it is paused at its last capture, if nobody asked" })),
   lifecycle: Type.Object({
@@ -73,6 +85,9 @@ export const NewSandbox = Type.Object({
   timeout: Type.Optional(Seconds),
   autoPause: Type.Optional(Type.Boolean({ description: "Pause when the timeout ends, instead of deleting" })),
   ...SameSize,
+  idleTimeout: Type.Optional(
+    Type.Integer({ ...Seconds, description: "Pause it after this many quiet seconds, until traffic" }),
+  ),
   autoPauseMemory: Memory,
   autoResume: Type.Optional(Type.Object({ enabled: Type.Boolean({ description: "Traffic resumes it" }) })),
   network: Type.Optional(Network),

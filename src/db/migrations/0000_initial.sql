@@ -36,6 +36,8 @@ CREATE TABLE `sandboxes` (
 	`snapshot_id` text NOT NULL,
 	`captured` integer NOT NULL,
 	`run` text,
+	`dormant` integer DEFAULT false NOT NULL,
+	`parent` text,
 	`interruption` text,
 	`settings` text NOT NULL,
 	`access_token` text NOT NULL,

@@ -6,7 +6,16 @@ import { LINK } from "../../guest/link.ts";
 import { kernelCommandLine } from "../arch.ts";
 import { startOrKill } from "../failure.ts";
 import { PageTracker } from "../page-tracker.ts";
-import { type BootFiles, diskFile, type Machine, type Vm, type Vmm, type VmmIdentity, type VmSite } from "../vmm.ts";
+import {
+  type BootFiles,
+  diskFile,
+  type IdleVmm,
+  type Machine,
+  type Vm,
+  type Vmm,
+  type VmmIdentity,
+  type VmSite,
+} from "../vmm.ts";
 import { API_SOCKET, FirecrackerApi } from "./api.ts";
 import { FirecrackerVm } from "./vm.ts";
 
@@ -17,8 +26,9 @@ export class Firecracker implements Vmm {
     readonly identity: VmmIdentity,
   ) {}
 
-  boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm> {
-    return this.start(site, machine, { console: true }, async (api) => {
+  async boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm> {
+    const { process, api } = await this.launch(site, { console: true });
+    return startOrKill(process, async () => {
       const size = { vcpu_count: machine.cpuCount, mem_size_mib: machine.memoryMB };
       await api.call("PUT", "/machine-config", { ...size, track_dirty_pages: true });
       await api.call("PUT", "/boot-source", {
@@ -37,38 +47,37 @@ export class Firecracker implements Vmm {
       await api.call("PUT", "/network-interfaces/net", { iface_id: "net", ...link });
       await api.call("PUT", "/balloon", { amount_mib: 0, deflate_on_oom: true, free_page_reporting: true });
       await api.call("PUT", "/actions", { action_type: "InstanceStart" });
+      return this.adopt(site.folder, machine, process);
     });
   }
 
-  restore(site: VmSite, machine: Machine, memory: string, state: Uint8Array): Promise<Vm> {
-    writeFileSync(join(site.folder, "state"), state);
-    return this.start(site, machine, { console: false }, (api) =>
-      api.call("PUT", "/snapshot/load", {
+  async spawn(site: VmSite, machine: Machine): Promise<IdleVmm> {
+    const { process, api } = await this.launch(site, { console: false });
+    const load = async (memory: string, state: Uint8Array): Promise<Vm> => {
+      writeFileSync(join(site.folder, "state"), state);
+      await api.call("PUT", "/snapshot/load", {
         snapshot_path: "state",
         mem_backend: { backend_type: "File", backend_path: memory },
         track_dirty_pages: true,
         resume_vm: true,
-      }),
-    );
+      });
+      return this.adopt(site.folder, machine, process);
+    };
+    return { process, load: (memory, state) => startOrKill(process, () => load(memory, state)) };
   }
 
   async adopt(folder: string, machine: Machine, process: Child): Promise<Vm> {
     return new FirecrackerVm(process, new FirecrackerApi(folder), folder, new PageTracker(this.shim, machine));
   }
 
-  private async start(
+  private async launch(
     { folder, namespace }: VmSite,
-    machine: Machine,
     options: { console: boolean },
-    configure: (api: FirecrackerApi) => Promise<void>,
-  ): Promise<Vm> {
+  ): Promise<{ process: Child; api: FirecrackerApi }> {
     const argv = [this.program, "--api-sock", API_SOCKET, "--level", "Error"];
     const process = await Child.spawn(this.shim, { argv, cwd: folder, namespace, keepStdout: options.console });
-    return startOrKill(process, async () => {
-      const api = new FirecrackerApi(folder);
-      await api.waitUntilUp(process);
-      await configure(api);
-      return this.adopt(folder, machine, process);
-    });
+    const api = new FirecrackerApi(folder);
+    await startOrKill(process, () => api.waitUntilUp(process));
+    return { process, api };
   }
 }

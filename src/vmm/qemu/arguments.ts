@@ -4,15 +4,20 @@ import { type BootFiles, diskFile, type Machine, type VmmIdentity } from "../vmm
 
 export const MONITOR_FD = 3;
 export const STATE_FD = 4;
-export const MEMORY_FILE = "memory";
 
 /** The guest knows a disk by its serial. */
 function disk(device: number): string[] {
-  const name = diskFile(device);
-  return [
-    ["-drive", `id=${name},file=${name},format=raw,if=none,discard=unmap,werror=report,file.locking=off`],
-    ["-device", `virtio-blk-device,drive=${name},serial=aenv-${device}`],
-  ].flat();
+  return ["-device", `virtio-blk-device,drive=${diskFile(device)},serial=aenv-${device},werror=report`];
+}
+
+/** What lies behind each disk, as both -blockdev and blockdev-add take it. */
+export function blockdevs(disks: number): object[] {
+  return Array.from({ length: disks }, (_, device) => ({
+    "node-name": diskFile(device),
+    driver: "raw",
+    discard: "unmap",
+    file: { driver: "file", filename: diskFile(device), locking: "off", discard: "unmap" },
+  }));
 }
 
 /** The machine and its devices. Snapshots depend on these: a change needs a new manifest version. */
@@ -21,7 +26,7 @@ function hardware({ accelerator }: VmmIdentity, { cpuCount, memoryMB }: Machine,
   return [
     ["-nodefaults", "-no-user-config", "-no-reboot"],
     ["-display", "none"],
-    ["-M", `${machine},memory-backend=ram`],
+    ["-M", machine],
     ["-accel", accelerator === "kvm" ? "kvm" : "tcg,tb-size=64"],
     ["-cpu", cpu],
     ["-smp", `${cpuCount}`],
@@ -40,6 +45,8 @@ function hardware({ accelerator }: VmmIdentity, { cpuCount, memoryMB }: Machine,
 export function bootArguments(identity: VmmIdentity, machine: Machine, disks: number, files: BootFiles): string[] {
   return [
     ...hardware(identity, machine, disks),
+    ...blockdevs(disks).map((blockdev) => ["-blockdev", JSON.stringify(blockdev)]),
+    ["-M", "memory-backend=ram"],
     ["-object", `memory-backend-ram,id=ram,size=${machine.memoryMB}M`],
     ["-serial", "stdio"],
     ["-kernel", files.kernel],
@@ -48,11 +55,11 @@ export function bootArguments(identity: VmmIdentity, machine: Machine, disks: nu
   ].flat();
 }
 
+/** QEMU stops before it builds the machine, so that its memory and disks can be named later. */
 export function restoreArguments(identity: VmmIdentity, machine: Machine, disks: number): string[] {
   return [
     ...hardware(identity, machine, disks),
-    ["-object", `memory-backend-file,id=ram,size=${machine.memoryMB}M,share=off,mem-path=${MEMORY_FILE}`],
     ["-serial", "null"],
-    ["-S", "-incoming", "defer"],
+    ["-S", "-incoming", "defer", "--preconfig"],
   ].flat();
 }

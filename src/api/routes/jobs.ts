@@ -1,0 +1,88 @@
+import { cpus } from "node:os";
+import { Type } from "@sinclair/typebox";
+import { type AnyElysia, Elysia } from "elysia";
+import { Semaphore } from "../../base/async.ts";
+import { kindOf } from "../../base/errors.ts";
+import { megabytes } from "../../catalog/manifest.ts";
+import { proportionalBytes } from "../../density/host-memory.ts";
+import type { Node } from "../../server/node.ts";
+import { describeVmm } from "../../vmm/vmm.ts";
+import { errorBody } from "../errors.ts";
+import { BulkRequest, BulkResult, Host, RollbackRequest } from "../schemas/jobs.ts";
+import { Sandbox } from "../schemas/sandboxes.ts";
+import { Views } from "../views.ts";
+
+const AT_ONCE = 16;
+const RESUME_SECONDS = 300;
+
+async function describeHost({ roster, vmm, berths, storage, budget }: Node): Promise<Host> {
+  const instances = [...roster.running.values()];
+  let usedBytes = 0;
+  const pids = [process.pid, (await storage.daemon.call("status", {})).pid, ...berths.sparePids()];
+  for (const pid of [...pids, ...instances.map(({ vm }) => vm.process.pid)]) usedBytes += await proportionalBytes(pid);
+  return {
+    vmm: describeVmm(vmm.identity),
+    emulated: vmm.identity.accelerator === "tcg",
+    cpu: cpus()[0]?.model ?? "",
+    cpuCount: cpus().length,
+    running: instances.length,
+    configuredBytes: megabytes(instances.reduce((sum, { blueprint }) => sum + blueprint.memoryMB, 0)),
+    usedBytes,
+    availableBytes: budget.host().available,
+  };
+}
+
+/** What trainers need beyond E2B's routes. */
+export function jobRoutes(node: Node): AnyElysia {
+  const { sandboxes, records, replica } = node;
+  const views = new Views(node);
+  const actions: Record<string, (id: string, body: BulkRequest) => Promise<unknown>> = {
+    pause: (id) =>
+      sandboxes.pause(id).catch((error: unknown) => (sandboxes.get(id).run ? Promise.reject(error) : undefined)),
+    resume: (id, { timeout = RESUME_SECONDS }) => sandboxes.connect(id, timeout),
+    delete: (id) =>
+      sandboxes
+        .delete(id)
+        .catch((error: unknown) => (kindOf(error) === "not_found" ? undefined : Promise.reject(error))),
+  };
+  const app = new Elysia({ tags: ["sandboxes"] });
+  for (const [verb, act] of Object.entries(actions)) {
+    app.post(
+      `/bulk/${verb}`,
+      ({ body }) => {
+        const limit = new Semaphore(AT_ONCE);
+        const results = records.all({ metadata: body.metadata }).map(({ id: sandboxID }) =>
+          limit
+            .run(() => act(sandboxID, body))
+            .then(
+              () => ({ sandboxID }),
+              (error: unknown) => ({ sandboxID, error: errorBody(error) }),
+            ),
+        );
+        return Promise.all(results);
+      },
+      {
+        body: BulkRequest,
+        response: Type.Array(BulkResult),
+        detail: { summary: `By metadata: ${verb}. One that is so already counts as done` },
+      },
+    );
+  }
+  return app
+    .post(
+      "/sandboxes/:id/rollback",
+      async ({ params, body }) => {
+        await replica.lookUp(body.snapshotID);
+        return views.sandbox(await sandboxes.rollback(params.id, body.snapshotID));
+      },
+      {
+        body: RollbackRequest,
+        response: Sandbox,
+        detail: { summary: "Go back to a snapshot, under the same ID and tokens" },
+      },
+    )
+    .get("/host", () => describeHost(node), {
+      response: Host,
+      detail: { summary: "The VMM, and real against configured memory" },
+    });
+}

@@ -1,0 +1,73 @@
+import { AenvError } from "../base/errors.ts";
+
+/** What a guest is taken to need until it has started and can be measured. */
+const START_BYTES: number = 48 << 20;
+const MAX_WAITING = 10_000;
+const RECHECK_MS = 200;
+
+export interface AdmissionOptions {
+  /** How many guests may be starting at once. */
+  concurrency: number;
+  /** How long one may wait. */
+  patienceMs: number;
+  headroom(): number;
+  onChange(): void;
+}
+
+/** Lets guests start, in the order that they asked, while there is real memory and a CPU for them. */
+export class Admission {
+  private readonly waiting = new Set<() => void>();
+  private starting = 0;
+  private recheck: Timer | undefined;
+
+  constructor(private readonly options: AdmissionOptions) {}
+
+  /** Dispose the result once the guest runs. Throws `exhausted` if its turn does not come in time. */
+  async admit(signal?: AbortSignal): Promise<Disposable> {
+    signal?.throwIfAborted();
+    if (this.waiting.size >= MAX_WAITING) throw this.refusal();
+    if (this.waiting.size === 0 && this.hasRoom()) this.starting++;
+    else await this.queue(signal);
+    return {
+      [Symbol.dispose]: () => {
+        this.starting--;
+        this.options.onChange();
+        this.advance();
+      },
+    };
+  }
+
+  private async queue(signal?: AbortSignal): Promise<void> {
+    const turn = Promise.withResolvers<void>();
+    const leave = (reason: unknown): unknown => this.waiting.delete(turn.resolve) && turn.reject(reason);
+    const abandon = (): unknown => leave(signal?.reason);
+    const timer = setTimeout(() => leave(this.refusal()), this.options.patienceMs);
+    signal?.addEventListener("abort", abandon);
+    this.waiting.add(turn.resolve);
+    this.advance();
+    await turn.promise.finally(() => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", abandon);
+    });
+  }
+
+  private advance(): void {
+    for (const admit of this.waiting) {
+      if (!this.hasRoom()) break;
+      this.waiting.delete(admit);
+      this.starting++;
+      admit();
+    }
+    clearTimeout(this.recheck);
+    if (this.waiting.size > 0) this.recheck = setTimeout(() => this.advance(), RECHECK_MS);
+  }
+
+  private hasRoom(): boolean {
+    return this.starting < this.options.concurrency && this.options.headroom() >= (this.starting + 1) * START_BYTES;
+  }
+
+  private refusal(): AenvError {
+    const why = this.starting < this.options.concurrency ? "is short of memory" : "has too many sandboxes to start";
+    return new AenvError("exhausted", `This host ${why}. Try again, or pause or delete some sandboxes`);
+  }
+}

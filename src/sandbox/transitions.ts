@@ -1,0 +1,214 @@
+import { randomId, randomToken } from "../base/ids.ts";
+import type { Snapshot } from "../catalog/manifest.ts";
+import type { HeldSnapshot, Snapshots } from "../catalog/snapshots.ts";
+import type { Database } from "../db/database.ts";
+import type { Admission } from "../density/admission.ts";
+import type { VolumeMounts } from "../volume/mounts.ts";
+import type { Capturer } from "./capture.ts";
+import { Deadlines } from "./deadlines.ts";
+import type { Events } from "./events.ts";
+import { identityOf } from "./identity.ts";
+import type { Instance } from "./instance.ts";
+import type { Launcher } from "./launcher.ts";
+import type { Parent, SandboxRecord, SandboxSettings } from "./record.ts";
+import type { SandboxRecords } from "./records.ts";
+import type { Roster } from "./roster.ts";
+
+const EXPIRY_RETRY_MS = 10_000;
+
+export interface TransitionParts {
+  db: Database;
+  records: SandboxRecords;
+  roster: Roster;
+  events: Events;
+  snapshots: Snapshots;
+  launcher: Launcher;
+  capturer: Capturer;
+  mounts: VolumeMounts;
+  admission: Admission;
+}
+
+export type Heritage = Pick<SandboxRecord, "templateId" | "alias" | "settings"> & { parent?: Parent };
+
+export interface Birth {
+  /** If it aborts first, no sandbox is left. */
+  signal?: AbortSignal;
+  /** Runs before anyone else can reach the guest. */
+  prepare?(instance: Instance): Promise<void>;
+}
+
+/** With `memory: false` only files are kept, and the guest boots again. */
+export interface Keeping {
+  memory?: boolean;
+}
+
+/**
+ * Every change of a sandbox's state. One is running, with an instance, or paused, without. A paused one is dormant if
+ * nobody asked for the pause: it keeps its deadline, and anything that needs it wakes it.
+ * Apart from `start`, each must be called in the sandbox's turn.
+ */
+export class Transitions {
+  /** The sandboxes whose guests have stopped for good, unless the capture fails. */
+  readonly pausing = new Set<string>();
+  private readonly deadlines = new Deadlines((id) => void this.expire(id));
+
+  constructor(private readonly parts: TransitionParts) {}
+
+  /** Makes a new sandbox of a snapshot that the caller holds. */
+  async start(snapshot: Snapshot, heritage: Heritage, { signal, prepare }: Birth): Promise<SandboxRecord> {
+    const { records, roster, events } = this.parts;
+    const fresh = { captured: false, dormant: false, interruption: null, parent: heritage.parent ?? null };
+    const born = { ...heritage, ...fresh, id: randomId(), snapshotId: snapshot.id };
+    const tokens = { accessToken: randomToken(), trafficToken: randomToken() };
+    const commit = async (instance: Instance, settings: SandboxSettings): Promise<SandboxRecord> => {
+      await prepare?.(instance);
+      signal?.throwIfAborted();
+      const started = { ...born, ...tokens, ...lifetime(settings.timeoutSeconds), settings, run: instance.run };
+      records.insert(started);
+      return started;
+    };
+    const record = await roster.turn(born.id, () => this.run(snapshot, born, commit, signal));
+    events.announce(record.id, `started from ${record.alias ?? record.templateId}`);
+    return record;
+  }
+
+  /** Gives it `seconds` of life, or what it had left if it was dormant and that is more. */
+  async resume(record: SandboxRecord, seconds: number): Promise<SandboxRecord> {
+    using snapshot = this.parts.snapshots.hold(record.snapshotId);
+    const resumed = await this.run(snapshot, record, async ({ run }, settings) =>
+      this.parts.records.update(record, { ...renewed(record, seconds), settings, run }),
+    );
+    this.parts.events.announce(record.id, "resumed");
+    return resumed;
+  }
+
+  /** The old guest runs until the new one answers, so a failure changes nothing. */
+  async rollBack(record: SandboxRecord, snapshot: Snapshot, parent: Parent): Promise<SandboxRecord> {
+    const { records, roster, events } = this.parts;
+    let stopping: Promise<void> | undefined;
+    const rolled = await this.run(snapshot, record, async ({ run }, settings) => {
+      const life = record.run ? {} : renewed(record, record.dormant ? 0 : settings.timeoutSeconds);
+      const changed = records.update(record, { ...life, run, parent, snapshotId: snapshot.id, captured: true });
+      stopping = roster.release(record.id, "The sandbox was rolled back");
+      return changed;
+    });
+    events.announce(record.id, `rolled back to ${parent.id}`);
+    await Promise.all([stopping, this.parts.db.sync()]);
+    return rolled;
+  }
+
+  async capture(
+    record: SandboxRecord,
+    options: Keeping & { final: boolean; also?: (snapshot: Snapshot) => void },
+  ): Promise<HeldSnapshot> {
+    const { final, memory = true, also } = options;
+    const { capturer, records, roster } = this.parts;
+    const store = (taken: Snapshot): void => {
+      const stopped = { run: null, dormant: record.dormant, endAt: record.dormant ? record.endAt : Date.now() };
+      // A guest that runs on builds its next capture on the last one that had memory.
+      if (final || memory) records.update(record, { snapshotId: taken.id, captured: true, ...(final && stopped) });
+      also?.(taken);
+    };
+    return capturer[memory ? "capture" : "captureDisk"](roster.instanceOf(record), { final, record: store });
+  }
+
+  /** With a `reason`, nobody asked for it, and the sandbox becomes dormant. */
+  async suspend(record: SandboxRecord, { memory, reason }: Keeping & { reason?: string }): Promise<void> {
+    const { mounts, roster, events } = this.parts;
+    this.pausing.add(record.id);
+    try {
+      using _frozen = await mounts.saveAll(record, roster.running.get(record.id));
+      using _ = await this.capture({ ...record, dormant: reason !== undefined }, { final: true, memory });
+      events.announce(
+        record.id,
+        reason ? `paused, as ${reason}. Traffic wakes it` : "paused",
+        reason ? "warn" : "info",
+      );
+    } finally {
+      this.pausing.delete(record.id);
+      // Even if the last fsync failed: what the database says is what holds.
+      const after = roster.get(record.id);
+      if (!after.run) await roster.release(record.id, "The sandbox was paused");
+      if (after.dormant) this.deadlines.set(after.id, after.endAt);
+    }
+  }
+
+  /** Turns dormancy into an ordinary pause. */
+  settle(record: SandboxRecord): void {
+    this.parts.records.update(record, { dormant: false, endAt: Date.now(), run: null });
+  }
+
+  async remove(record: SandboxRecord, how: "deleted" | "deleted at its timeout"): Promise<void> {
+    const { mounts, records, roster, events, db } = this.parts;
+    using _frozen = await mounts.saveAll(record, roster.running.get(record.id));
+    records.delete(record);
+    this.deadlines.clear(record.id);
+    events.announce(record.id, how);
+    // Users' code looks for E2B's words.
+    const why = `The sandbox was killed or reached its end of life: it was ${how}`;
+    await Promise.all([roster.release(record.id, why), db.sync()]);
+  }
+
+  reschedule(record: SandboxRecord, seconds: number, mode: "set" | "extend"): SandboxRecord {
+    const { endAt } = lifetime(seconds);
+    if (mode === "extend" && endAt <= record.endAt) return record;
+    const settings = mode === "set" ? { ...record.settings, timeoutSeconds: seconds } : record.settings;
+    const changed = this.parts.records.update(record, { endAt, settings });
+    this.deadlines.set(record.id, endAt);
+    return changed;
+  }
+
+  /** Takes charge of a sandbox that is running, or without an instance is dormant. */
+  track({ id, endAt }: Pick<SandboxRecord, "id" | "endAt">, instance?: Instance): void {
+    if (instance) this.parts.roster.track(id, instance);
+    this.deadlines.set(id, endAt);
+    instance?.agent.closed.addEventListener("abort", () => this.deadlines.clear(id));
+  }
+
+  /** Stops acting on sandboxes, and waits for what is under way. They keep running. */
+  async detach(): Promise<void> {
+    this.deadlines.close();
+    await this.parts.roster.idle();
+  }
+
+  /** Starts a guest when the host has room for it, and keeps it only if `commit` succeeds. */
+  private async run(
+    snapshot: Snapshot,
+    owner: Pick<SandboxRecord, "id" | "templateId" | "settings">,
+    commit: (instance: Instance, settings: SandboxSettings) => Promise<SandboxRecord>,
+    signal?: AbortSignal,
+  ): Promise<SandboxRecord> {
+    const { admission, mounts, launcher } = this.parts;
+    using _admitted = await admission.admit(signal);
+    using plan = mounts.plan(owner, snapshot.manifest);
+    await using cleanup = new AsyncDisposableStack();
+    const instance = cleanup.use(await launcher.start(snapshot, identityOf(owner, snapshot.manifest), plan.drives));
+    const record = await commit(instance, plan.settings);
+    cleanup.move();
+    this.track(record, instance);
+    return record;
+  }
+
+  private expire(id: string): Promise<void> {
+    return this.parts.roster.background(id, async (record) => {
+      if (!record.run && !record.dormant) return;
+      const due = record.endAt <= Date.now();
+      this.deadlines.set(id, due ? Date.now() + EXPIRY_RETRY_MS : record.endAt);
+      if (!due) return;
+      if (record.settings.onTimeout === "kill") await this.remove(record, "deleted at its timeout");
+      else if (record.dormant) this.settle(record);
+      else await this.suspend(record, { memory: record.settings.pauseMemory });
+    });
+  }
+}
+
+function lifetime(seconds: number): Pick<SandboxRecord, "startedAt" | "endAt"> {
+  const now = Date.now();
+  return { startedAt: now, endAt: now + seconds * 1000 };
+}
+
+function renewed(record: SandboxRecord, seconds: number): Partial<SandboxRecord> {
+  const life = lifetime(seconds);
+  const kept = { startedAt: record.startedAt, endAt: Math.max(record.endAt, life.endAt) };
+  return { ...(record.dormant ? kept : life), dormant: false, interruption: null };
+}
