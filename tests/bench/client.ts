@@ -18,6 +18,12 @@ export class BenchClient {
     return (await this.call("POST", "/v2/sandboxes", { templateID, timeout: 3600 })).sandboxID;
   }
 
+  async createMany(count, template = "base") {
+    const ids = [];
+    while (ids.length < count) ids.push(await this.create(template));
+    return ids;
+  }
+
   async fork(id, count = 1) {
     const results = await this.call("POST", `/sandboxes/${id}/fork`, { count });
     return results.map(({ sandbox, error }) => sandbox?.sandboxID ?? Promise.reject(new Error(error.message)));
@@ -32,7 +38,10 @@ export class BenchClient {
   delete = (id) => this.call("DELETE", `/sandboxes/${id}`);
 
   async run(id, command) {
-    return run(await Sandbox.connect(id, PATIENT), command, { user: "root" });
+    const { url, apiKey } = this.server;
+    return run(await Sandbox.connect(id, { ...PATIENT, apiUrl: url, sandboxUrl: url, apiKey }), command, {
+      user: "root",
+    });
   }
 
   /** The built-in image as a template with one vCPU and this much memory. */
@@ -55,8 +64,8 @@ export class BenchClient {
     return this.run(id, `mount -o remount,size=100% /dev/shm; cd /dev/shm; ${seed}; ${copies}`);
   }
 
-  /** The server and its storage daemon. */
+  /** The server, its storage daemon and its spare VMMs. */
   async daemonPids() {
-    return [this.server.pid, await this.server.daemonPid()];
+    return [this.server.pid, await this.server.daemonPid(), ...(await this.server.vmmPids({ spare: true }))];
   }
 }

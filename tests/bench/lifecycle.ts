@@ -1,91 +1,87 @@
 import { bareTemplate } from "./bare.ts";
-import { median, mib, ms, pss, row, timed } from "./measure.ts";
+import { median, ms, percentile, rest, row, timed, versus } from "./measure.ts";
 
 const ROUNDS = 20;
-/** Lets the work that follows a call, on either side, finish before the next is timed. */
-const rest = () => Bun.sleep(400);
+
+/** The phases in an answer's Server-Timing header. */
+function phases({ headers }) {
+  return Object.fromEntries(
+    [...headers.get("server-timing").matchAll(/(\w+);dur=([\d.]+)/g)].map(([, name, value]) => [name, Number(value)]),
+  );
+}
 
 /** Ours and the baseline take turns, so that both see the same machine. */
 export async function lifecycle(client) {
   using bare = await bareTemplate(client.server, "base");
-  const samples = { bare: [], dump: [], create: [], pause: [], resume: [], snapshot: [], fork: [] };
+  const samples = {
+    bare: [],
+    dump: [],
+    create: [],
+    own: [],
+    pause: [],
+    resume: [],
+    rollback: [],
+    snapshot: [],
+    fork: [],
+  };
   const sample = async (name, action) => {
     await rest();
     let result;
     samples[name].push(await timed(async () => (result = await action())));
     return result;
   };
+  await client.delete(await client.create());
   for (let round = 0; round < ROUNDS; round++) {
-    {
-      await rest();
-      await using clone = await bare.clone();
-      samples.bare.push(clone.took);
-      samples.dump.push(await clone.dump());
-    }
-    const id = await sample("create", () => client.create());
-    await sample("snapshot", () => client.snapshot(id));
+    const created = await sample("create", () => client.server.api("POST", "/v2/sandboxes", { templateID: "base" }));
+    samples.own.push(samples.create.at(-1) - phases(created).vmm - phases(created).guest);
+    const id = created.body.sandboxID;
+    const snapshotID = await sample("snapshot", () => client.snapshot(id));
     await client.delete((await sample("fork", () => client.fork(id)))[0]);
     await sample("pause", () => client.pause(id));
     await sample("resume", () => client.resume(id));
+    await sample("rollback", () => client.call("POST", `/sandboxes/${id}/rollback`, { snapshotID }));
     await client.delete(id);
-  }
-  const against = (name, baseline, label) =>
-    row(name, {
-      ours: ms(samples[name]),
-      baseline: `${label} ${ms(baseline)}`,
-      value: median(samples[name]) / median(baseline),
-    });
-  for (const name of ["create", "resume", "fork"]) against(name, samples.bare, "spawn and restore");
-  for (const name of ["pause", "snapshot"]) against(name, samples.dump, "full dump");
-}
-
-export async function largeGuest(client) {
-  const source = await client.create(await client.template(1024));
-  await client.fill(source, 512);
-  await client.snapshot(source, "filled");
-  await client.delete(source);
-  using bare = await bareTemplate(client.server, "filled");
-  const samples = { dump: [], snapshot: [] };
-  for (let round = 0; round < 7; round++) {
-    {
-      await using clone = await bare.clone();
-      samples.dump.push(await clone.dump());
-    }
-    const id = await client.create("filled");
-    await client.run(id, "echo changed > /tmp/note");
+    await client.call("DELETE", `/templates/${snapshotID}`);
     await rest();
-    samples.snapshot.push(await timed(() => client.snapshot(id)));
-    await client.delete(id);
+    await using clone = await bare.clone();
+    samples.bare.push(clone.took);
+    samples.dump.push(await clone.dump());
   }
-  row("snapshot, restored with 512 MiB in use", {
-    ours: ms(samples.snapshot),
-    baseline: `full dump ${ms(samples.dump)}`,
-    value: median(samples.dump) / median(samples.snapshot),
-    unit: "× faster",
-    atLeast: 5,
-  });
+  for (const name of ["create", "resume", "rollback"]) {
+    versus(name, samples[name], "spawn and restore", samples.bare, 1);
+    row(`${name}: p95 over p50`, {
+      ours: "",
+      value: percentile(samples[name], 0.95) / median(samples[name]),
+      atMost: 2,
+    });
+  }
+  row("our own share of a create", { ours: ms(samples.own), value: median(samples.own), unit: " ms", atMost: 10 });
+  versus("fork into 1", samples.fork, "spawn and restore", samples.bare);
+  for (const name of ["pause", "snapshot"]) versus(name, samples[name], "full dump", samples.dump);
 }
 
-export async function idleMemory(client) {
-  const count = 20;
-  const settle = () => Bun.sleep(10_000);
-  let theirs;
-  {
-    using bare = await bareTemplate(client.server, "base");
-    await using clones = new AsyncDisposableStack();
-    const pids = [];
-    while (pids.length < count) pids.push(clones.use(await bare.clone()).pid);
-    await settle();
-    theirs = await pss(pids);
+export async function wideFork(client) {
+  const samples = { stopped1: [], stopped32: [], fork: [], creates: [] };
+  const fork = async (count) => {
+    const id = await client.create();
+    await Bun.sleep(1000);
+    let answer;
+    const took = await timed(
+      async () => (answer = await client.server.api("POST", `/sandboxes/${id}/fork`, { count })),
+    );
+    if (answer.body.some(({ error }) => error)) throw new Error(JSON.stringify(answer.body));
+    samples[`stopped${count}`].push(phases(answer).stopped);
+    await client.server.deleteSandboxes();
+    return took;
+  };
+  for (let round = 0; round < 5; round++) {
+    await fork(1);
+    samples.fork.push(await fork(32));
+    await Bun.sleep(1500);
+    samples.creates.push(await timed(() => client.createMany(32)));
+    await client.server.deleteSandboxes();
+    await Bun.sleep(1000);
   }
-  await client.server.restart();
-  for (let made = 0; made < count; made++) await client.create();
-  await settle();
-  const [vmms, daemons] = [await pss(await client.server.vmmPids()), await pss(await client.daemonPids())];
-  row(`PSS of ${count} idle sandboxes, daemons included`, {
-    ours: `${mib(vmms + daemons)}, of which daemons ${mib(daemons)}`,
-    baseline: `bare clones ${mib(theirs)}`,
-    value: (vmms + daemons) / theirs,
-    atMost: 1.25,
-  });
+  versus("fork into 32: source stopped", samples.stopped32, "for 1", samples.stopped1, 1);
+  versus("fork into 32: total", samples.fork, "32 creates in turn", samples.creates, 0.75);
 }

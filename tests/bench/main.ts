@@ -3,19 +3,26 @@
 import { cpus, release, totalmem } from "node:os";
 import { describeVmm } from "../../src/vmm/vmm.ts";
 import { localHost } from "../support/host.ts";
+import { allStored } from "../support/hosts.ts";
 import { TestServer } from "../support/test-server.ts";
 import { storedSnapshot } from "./bare.ts";
 import { block } from "./block.ts";
+import { captures, largeGuest } from "./captures.ts";
 import { catalog } from "./catalog.ts";
 import { BenchClient } from "./client.ts";
-import * as lifecycle from "./lifecycle.ts";
+import { footprint, idleMemory, overcommit } from "./density.ts";
+import { lifecycle, wideFork } from "./lifecycle.ts";
 import { header } from "./measure.ts";
 import { transfer } from "./transfer.ts";
 
 const BENCHMARKS = {
-  lifecycle: lifecycle.lifecycle,
-  "large-guest": lifecycle.largeGuest,
-  "idle-memory": lifecycle.idleMemory,
+  lifecycle,
+  "large-guest": largeGuest,
+  captures,
+  "wide-fork": wideFork,
+  "idle-memory": idleMemory,
+  overcommit,
+  footprint,
   transfer,
   catalog,
   block,
@@ -41,6 +48,9 @@ try {
   for (const name of names) {
     await BENCHMARKS[name](new BenchClient(server));
     await server.deleteSandboxes();
+    for (const { snapshotID } of (await server.api("GET", "/snapshots")).body)
+      await server.api("DELETE", `/templates/${snapshotID}`);
+    await allStored(server);
   }
 } finally {
   await server.close();

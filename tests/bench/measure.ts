@@ -38,3 +38,15 @@ export function row(
 export function header() {
   console.log("| measure | aenv | baseline | result | target | |\n| --- | --- | --- | --- | --- | --- |");
 }
+
+/** Lets the work that follows a call, on either side, finish before the next is timed. */
+export const rest = () => Bun.sleep(400);
+
+export function versus(measure, ours, label, baseline, atMost = undefined) {
+  row(measure, {
+    ours: ms(ours),
+    baseline: `${label} ${ms(baseline)}`,
+    value: median(ours) / median(baseline),
+    atMost,
+  });
+}

@@ -1,0 +1,110 @@
+import { allStored } from "../support/hosts.ts";
+import { bareTemplate } from "./bare.ts";
+import { median, mib, ms, rest, row, timed, versus } from "./measure.ts";
+
+const ROUNDS = 7;
+
+/** Times snapshots of a sandbox, each after `before`. One name is used again, so that they do not pile up. */
+async function snapshots(client, id, before = rest, rounds = ROUNDS) {
+  const samples = [];
+  while (samples.length < rounds) {
+    await before();
+    samples.push(await timed(() => client.snapshot(id, "latest")));
+  }
+  return samples;
+}
+
+export async function largeGuest(client) {
+  const source = await client.create(await client.template(1024));
+  await client.fill(source, 512);
+  await client.snapshot(source, "filled");
+  await allStored(client.server);
+  const repeated = await snapshots(client, source);
+  await client.delete(source);
+
+  using bare = await bareTemplate(client.server, "filled");
+  const samples = { dump: [], snapshot: [], pause: [] };
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const name of ["snapshot", "pause"]) {
+      const id = await client.create("filled");
+      await client.run(id, "echo changed > /tmp/note");
+      await rest();
+      samples[name].push(await timed(() => client[name](id)));
+      await client.delete(id);
+    }
+    await using clone = await bare.clone();
+    samples.dump.push(await clone.dump());
+  }
+  for (const name of ["pause", "snapshot"]) {
+    const value = median(samples.dump) / median(samples[name]);
+    const baseline = `full dump ${ms(samples.dump)}`;
+    row(`${name}, restored with 512 MiB in use`, {
+      ours: ms(samples[name]),
+      baseline,
+      value,
+      unit: "× faster",
+      atLeast: 10,
+    });
+  }
+  row("repeated snapshots, 512 MiB filled since the restore", { ours: ms(repeated) });
+}
+
+export async function captures(client) {
+  /** A new guest's snapshots, as the baseline's are. */
+  const ofNew = async (template, prepare = async () => {}) => {
+    const samples = [];
+    while (samples.length < 5) {
+      const id = await client.create(template);
+      await client.snapshot(id, "latest");
+      await rest();
+      await prepare(id);
+      samples.push(...(await snapshots(client, id, async () => {}, 1)));
+      await client.delete(id);
+      await client.call("DELETE", "/templates/latest");
+    }
+    return samples;
+  };
+  const huge = await client.template(4096);
+  await allStored(client.server);
+  const idle = await ofNew("base");
+  versus("idle snapshot of a 4 GiB guest", await ofNew(huge), "of 512 MiB", idle, 1.5);
+  const write = (flags) => (id) =>
+    client.run(
+      id,
+      `dd if=/dev/shm/chunk of=/big bs=4M ${flags} 2>/dev/null; for i in {1..15}; do dd if=/dev/shm/chunk of=/big bs=4M seek=$((i * 16)) ${flags} 2>/dev/null; done`,
+    );
+
+  const source = await client.create();
+  await client.fill(source, 64, "chunk");
+  await client.snapshot(source, "writer");
+  await client.delete(source);
+  await allStored(client.server);
+  versus(
+    "snapshot after 1 GiB written with O_DIRECT and fsynced",
+    await ofNew("writer", write("oflag=direct conv=notrunc,fsync")),
+    "idle",
+    idle,
+    1.5,
+  );
+  versus("snapshot after 1 GiB written buffered", await ofNew("writer", write("conv=notrunc")), "idle", idle);
+
+  const id = await client.create();
+  const chain = await snapshots(client, id, () => Bun.sleep(150), 105);
+  versus("idle snapshot, about the 100th of a chain", chain.slice(-11), "the 2nd to 12th", chain.slice(1, 12), 1.5);
+  await client.delete(id);
+
+  const changing = await client.create();
+  await client.fill(changing, 191);
+  await client.snapshot(changing, "first");
+  await client.fill(changing, 1, "small");
+  const before = await client.server.layers();
+  await client.snapshot(changing, "second");
+  const added = [...(await client.server.layers())].filter(([layer]) => !before.has(layer));
+  const stored = added.reduce((sum, [, size]) => sum + size / 2 ** 20, 0);
+  row("second snapshot, of 1 MB after 200 MB, uncompressed", {
+    ours: mib(stored),
+    value: stored,
+    unit: " MiB",
+    atMost: 16,
+  });
+}
