@@ -1,5 +1,5 @@
 /** `bun run build`: makes dist/aenv, with everything that it needs inside. */
-import { cpSync, renameSync, rmSync } from "node:fs";
+import { cpSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../../src/base/errors.ts";
 import { buildBaseImage } from "./base-image.ts";
@@ -23,6 +23,9 @@ function compile(): void {
   const dist = join(ROOT, "dist");
   rmSync(join(ASSETS, "migrations"), { recursive: true, force: true });
   cpSync(join(ROOT, "src/db/migrations"), join(ASSETS, "migrations"), { recursive: true });
+  const unpacked = ["kernel.zst", "initramfs.zst", "aenv-ext4"];
+  const digests = unpacked.map((name) => [name, Bun.hash(readFileSync(join(ASSETS, name))).toString(16)]);
+  writeFileSync(join(ASSETS, "digests.json"), JSON.stringify(Object.fromEntries(digests)));
   // A running server keeps the file that it was started from.
   const partial = `aenv.${process.pid}`;
   const entry = join(ROOT, "cli/main.ts");

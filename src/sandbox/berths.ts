@@ -9,6 +9,7 @@ import type { IdleVmm, Machine, Vmm, VmSite } from "../vmm/vmm.ts";
 
 /** Spares are kept for this many of the machine sizes that were last asked for. */
 const WARM_SIZES = 4;
+const REFILL_DELAY_MS = 15;
 
 /** Where one run of a guest takes place: a folder and a network slot. */
 export interface Berth extends AsyncDisposable {
@@ -36,6 +37,7 @@ export interface BerthsParts {
 export class Berths implements AsyncDisposable {
   /** The one used longest ago is first. */
   private readonly pools = new Map<string, WarmPool<WarmBerth>>();
+  private refilling: Timer | undefined;
 
   constructor(private readonly parts: BerthsParts) {}
 
@@ -82,13 +84,17 @@ export class Berths implements AsyncDisposable {
     }
   }
 
-  /** For when the urgent work is done. */
+  /** For when a guest has answered. It waits a moment, so that the request is answered before any process starts. */
   refill(): void {
-    this.parts.network.refill();
-    for (const pool of this.pools.values()) pool.refill();
+    this.refilling ??= setTimeout(() => {
+      this.refilling = undefined;
+      for (const pool of this.pools.values()) pool.refill();
+      this.parts.network.refill();
+    }, REFILL_DELAY_MS);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
+    clearTimeout(this.refilling);
     await Promise.all([...this.pools.values()].map((pool) => pool[Symbol.asyncDispose]()));
   }
 

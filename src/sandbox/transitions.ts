@@ -85,15 +85,16 @@ export class Transitions {
   /** The old guest runs until the new one answers, so a failure changes nothing. */
   async rollBack(record: SandboxRecord, snapshot: Snapshot, parent: Parent): Promise<SandboxRecord> {
     const { records, roster, events } = this.parts;
-    let stopping: Promise<void> | undefined;
     const rolled = await this.run(snapshot, record, async ({ run }, settings) => {
       const life = record.run ? {} : renewed(record, record.dormant ? 0 : settings.timeoutSeconds);
       const changed = records.update(record, { ...life, run, parent, snapshotId: snapshot.id, captured: true });
-      stopping = roster.release(record.id, "The sandbox was rolled back");
+      // The old guest is cut off at once. Nobody needs to wait while its VMM is torn down.
+      const stopping = roster.release(record.id, "The sandbox was rolled back");
+      void roster.background(record.id, () => stopping);
       return changed;
     });
     events.announce(record.id, `rolled back to ${parent.id}`);
-    await Promise.all([stopping, this.parts.db.sync()]);
+    await this.parts.db.sync();
     return rolled;
   }
 

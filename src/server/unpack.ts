@@ -15,10 +15,12 @@ export async function unpackAssets(folder: string, ownKernel: string | undefined
     throw new AenvError("invalid", `AENV_KERNEL names ${ownKernel}, which does not exist`);
   mkdirSync(folder, { recursive: true });
   const stale = new Set(readdirSync(folder));
+  // From the build, since reading the files themselves would keep them in this process's memory.
+  const digests: Record<string, string> = JSON.parse(readFileSync(assetPath("digests.json"), "utf8"));
   const unpack = async (asset: string, mode: number): Promise<string> => {
-    const packed = readFileSync(assetPath(asset));
-    const name = `${asset.replace(/\.zst$/, "")}-${Bun.hash(packed).toString(16)}`;
+    const name = `${asset.replace(/\.zst$/, "")}-${digests[asset]}`;
     if (!stale.delete(name)) {
+      const packed = readFileSync(assetPath(asset));
       await writeDurably(join(folder, name), asset.endsWith(".zst") ? await Bun.zstdDecompress(packed) : packed, mode);
     }
     return join(folder, name);

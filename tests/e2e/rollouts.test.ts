@@ -22,7 +22,7 @@ test("a rollback brings back memory and files, again and again, under the same I
     expect(await run(sandbox, `kill -0 ${pid} && cat file /dev/shm/memory && hostname`)).toBe(
       `then\nthen\n${sandbox.sandboxId}`,
     );
-    expect(await server.vmmPids()).toHaveLength(1);
+    await eventually(async () => (await server.vmmPids()).length === 1);
     if (!paused) expect((await detail(sandbox)).endAt).toBe(endAt);
   }
   expect((await server.api("POST", `/sandboxes/${sandbox.sandboxId}/rollback`, { snapshotID: "none" })).status).toBe(
