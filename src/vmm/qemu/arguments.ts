@@ -2,8 +2,10 @@ import { LINK } from "../../guest/link.ts";
 import { kernelCommandLine, qemuMachine } from "../arch.ts";
 import { type BootFiles, diskFile, type Machine, type VmmIdentity } from "../vmm.ts";
 
-export const MONITOR_FD = 3;
-export const STATE_FD = 4;
+/** A connected socket for the server that starts QEMU, and a listening one for any that adopts it. */
+const MONITOR_FD = 3;
+const LISTENER_FD = 4;
+export const STATE_FD = 5;
 
 /** The guest knows a disk by its serial. */
 function disk(device: number): string[] {
@@ -14,9 +16,10 @@ function disk(device: number): string[] {
 export function blockdevs(disks: number): object[] {
   return Array.from({ length: disks }, (_, device) => ({
     "node-name": diskFile(device),
-    driver: "raw",
+    driver: "file",
+    filename: diskFile(device),
+    locking: "off",
     discard: "unmap",
-    file: { driver: "file", filename: diskFile(device), locking: "off", discard: "unmap" },
   }));
 }
 
@@ -37,8 +40,10 @@ function hardware({ accelerator }: VmmIdentity, { cpuCount, memoryMB }: Machine,
     ["-netdev", `tap,id=net,ifname=${LINK.tap},script=no,downscript=no`],
     ["-device", `virtio-net-device,netdev=net,mac=${LINK.guestMac}`],
     ["-device", "virtio-balloon-device,free-page-reporting=on,deflate-on-oom=on"],
-    ["-chardev", `socket,id=monitor,fd=${MONITOR_FD},server=on,wait=off`],
+    ["-chardev", `socket,id=monitor,fd=${MONITOR_FD}`],
     ["-mon", "chardev=monitor,mode=control"],
+    ["-chardev", `socket,id=listener,fd=${LISTENER_FD},server=on,wait=off`],
+    ["-mon", "chardev=listener,mode=control"],
   ];
 }
 

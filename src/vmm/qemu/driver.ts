@@ -1,7 +1,8 @@
 import { openSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Child } from "../../../native-ffi/shim/child.ts";
-import { Descriptor, type Shim } from "../../../native-ffi/shim/shim.ts";
+import { adoptSocket, Descriptor, type Shim } from "../../../native-ffi/shim/shim.ts";
+import { connectUnix } from "../../base/json-lines.ts";
 import { startOrKill } from "../failure.ts";
 import { PageTracker } from "../page-tracker.ts";
 import type { BootFiles, IdleVmm, Machine, Vm, Vmm, VmmIdentity, VmSite } from "../vmm.ts";
@@ -19,16 +20,14 @@ export class Qemu implements Vmm {
   ) {}
 
   async boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm> {
-    const process = await this.launch(site, bootArguments(this.identity, machine, site.disks, files), []);
-    return startOrKill(process, () => this.adopt(site.folder, machine, process));
+    return this.launch(site, machine, bootArguments(this.identity, machine, site.disks, files), []);
   }
 
   async spawn(site: VmSite, machine: Machine): Promise<IdleVmm> {
     const statePath = join(site.folder, "state");
     using stateFile = new Descriptor(openSync(statePath, "w+"));
-    const process = await this.launch(site, restoreArguments(this.identity, machine, site.disks), [stateFile.fd]);
-    const vm = await startOrKill(process, () => this.adopt(site.folder, machine, process));
-    const { monitor } = vm;
+    const vm = await this.launch(site, machine, restoreArguments(this.identity, machine, site.disks), [stateFile.fd]);
+    const { monitor, process } = vm;
     const load = async (memory: string, state: Uint8Array): Promise<Vm> => {
       writeFileSync(statePath, state);
       const backend = { "qom-type": "memory-backend-file", id: "ram", size: machine.memoryMB * 2 ** 20 };
@@ -47,15 +46,29 @@ export class Qemu implements Vmm {
   }
 
   async adopt(folder: string, machine: Machine, process: Child): Promise<QemuVm> {
-    const monitor = await Monitor.connect(join(folder, MONITOR_SOCKET));
+    const monitor = await Monitor.over(await connectUnix(join(folder, MONITOR_SOCKET)));
     return new QemuVm(process, monitor, folder, new PageTracker(this.shim, machine));
   }
 
-  /** QEMU inherits a socket that is listening already, so nobody polls for it. */
-  private async launch({ folder, namespace }: VmSite, args: string[], files: number[]): Promise<Child> {
-    using monitor = new Descriptor(this.shim.call("listen_unix", join(folder, MONITOR_SOCKET)));
-    const descriptors = [monitor.fd, ...files];
+  /**
+   * The first monitor is a socket pair. A client that connects while QEMU starts can be accepted by two of its threads
+   * at once, which then shuffle the bytes of commands between them.
+   */
+  private async launch(
+    { folder, namespace }: VmSite,
+    machine: Machine,
+    args: string[],
+    files: number[],
+  ): Promise<QemuVm> {
+    const [near, far] = this.shim.socketPair();
+    using ours = new Descriptor(near);
+    using theirs = new Descriptor(far);
+    using listener = new Descriptor(this.shim.call("listen_unix", join(folder, MONITOR_SOCKET)));
+    const descriptors = [theirs.fd, listener.fd, ...files];
     const argv = [this.program, ...args];
-    return await Child.spawn(this.shim, { argv, cwd: folder, namespace, descriptors, keepStdout: true });
+    const process = await Child.spawn(this.shim, { argv, cwd: folder, namespace, descriptors, keepStdout: true });
+    theirs[Symbol.dispose]();
+    const monitor = await startOrKill(process, () => Monitor.over(adoptSocket(ours.release())));
+    return new QemuVm(process, monitor, folder, new PageTracker(this.shim, machine));
   }
 }

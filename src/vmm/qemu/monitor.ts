@@ -1,6 +1,7 @@
+import type { Socket } from "node:net";
 import { withDeadline } from "../../base/async.ts";
 import { AenvError } from "../../base/errors.ts";
-import { connectUnix, JsonChannel } from "../../base/json-lines.ts";
+import { JsonChannel } from "../../base/json-lines.ts";
 
 const COMMAND_MS = 120_000;
 const MAX_LINE: number = 1 << 20;
@@ -9,8 +10,8 @@ const MAX_LINE: number = 1 << 20;
 export class Monitor {
   private constructor(private readonly channel: JsonChannel) {}
 
-  static async connect(path: string): Promise<Monitor> {
-    const monitor = new Monitor(new JsonChannel(await connectUnix(path), "QEMU", MAX_LINE));
+  static async over(socket: Socket): Promise<Monitor> {
+    const monitor = new Monitor(new JsonChannel(socket, "QEMU", MAX_LINE));
     await monitor.execute("qmp_capabilities");
     return monitor;
   }
