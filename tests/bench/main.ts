@@ -9,6 +9,7 @@ import { storedSnapshot } from "./bare.ts";
 import { block } from "./block.ts";
 import { captures, largeGuest } from "./captures.ts";
 import { catalog } from "./catalog.ts";
+import { churn } from "./churn.ts";
 import { BenchClient } from "./client.ts";
 import { footprint, idleMemory, overcommit } from "./density.ts";
 import { lifecycle, wideFork } from "./lifecycle.ts";
@@ -22,6 +23,7 @@ const BENCHMARKS = {
   "wide-fork": wideFork,
   "idle-memory": idleMemory,
   overcommit,
+  churn,
   footprint,
   transfer,
   catalog,

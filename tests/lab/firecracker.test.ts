@@ -1,6 +1,7 @@
 import { describe, expect, test } from "bun:test";
 import { lifecycleSuite } from "../e2e/lifecycle.ts";
-import { create, run } from "../support/sandbox.ts";
+import { allStored } from "../support/hosts.ts";
+import { create, PATIENT, run } from "../support/sandbox.ts";
 import { useServer } from "../support/server.ts";
 import { eventually } from "../support/test-server.ts";
 import { drivesTest } from "./drives.ts";
@@ -11,6 +12,32 @@ describe("Firecracker", () => {
   const server = useServer(FIRECRACKER_ENV, firecrackerHost);
   lifecycleSuite(server, "firecracker");
   drivesTest(server);
+
+  test("a snapshot moves only the bytes that changed, and freed memory goes back to the host", async () => {
+    const sandbox = await create();
+    const [pid] = await server.vmmPids();
+    const counters = async (of, file) => {
+      const text = await server.host.sh(`cat /proc/${of}/${file}`);
+      return Object.fromEntries([...text.matchAll(/(\w+):\s+(\d+)/g)].map(([, name, value]) => [name, Number(value)]));
+    };
+    await run(sandbox, "dd if=/dev/urandom of=/dev/shm/seed bs=1M count=1 iflag=fullblock");
+    await run(sandbox, "cd /dev/shm; cat $(for i in {1..128}; do echo seed; done) > big");
+    await sandbox.createSnapshot({ name: "moved", ...PATIENT });
+    await allStored(server);
+
+    const read = () => Promise.all([counters(pid, "io"), counters(server.pid, "io")]);
+    const before = await read();
+    await sandbox.createSnapshot({ name: "moved", ...PATIENT });
+    const moved = (await read()).map((after, index) =>
+      Object.fromEntries(["rchar", "wchar", "syscr", "syscw"].map((name) => [name, after[name] - before[index][name]])),
+    );
+    console.log("An idle snapshot, by Firecracker and by the server:", JSON.stringify(moved));
+    for (const { rchar, wchar } of moved) expect(rchar + wchar).toBeLessThan(24 * 2 ** 20);
+
+    const { RssAnon: full } = await counters(pid, "status");
+    await run(sandbox, "rm /dev/shm/big");
+    await eventually(async () => (await counters(pid, "status")).RssAnon < full - 80 * 1024);
+  });
 
   test.skipIf(noUblk)("on a host with ublk, a sandbox's disk is a ublk device, which goes with it", async () => {
     const sandbox = await create();
