@@ -1,13 +1,11 @@
 /** The composition root: makes every part of a server, and wires them together. */
 
-import { getServers } from "node:dns";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import type { Shim } from "../../native-ffi/shim/shim.ts";
 import type { Logger } from "../base/log.ts";
-import { DaemonClient } from "../block/daemon/client.ts";
 import { LayerFolder } from "../block/layer-folder.ts";
-import { Storage } from "../block/storage.ts";
+import type { Storage } from "../block/storage.ts";
 import { Layers } from "../catalog/layers.ts";
 import { Snapshots } from "../catalog/snapshots.ts";
 import { Templates } from "../catalog/templates.ts";
@@ -16,9 +14,6 @@ import { Admission } from "../density/admission.ts";
 import { Budget } from "../density/budget.ts";
 import { Governor } from "../density/governor.ts";
 import { hostMemoryReader } from "../density/host-memory.ts";
-import { HostNetwork } from "../network/host.ts";
-import { Network } from "../network/network.ts";
-import { NetworkTools } from "../network/tools.ts";
 import { Ledger } from "../replica/ledger.ts";
 import { Objects } from "../replica/objects.ts";
 import { Replica } from "../replica/replica.ts";
@@ -42,7 +37,9 @@ import { type VolumeServices, wireVolumes } from "../volume/wire.ts";
 import { chooseVmm } from "./choose-vmm.ts";
 import type { Home } from "./home.ts";
 import { daemonSettings } from "./layer-sources.ts";
-import { type Config, resolverAddress } from "./settings.ts";
+import { openNetwork } from "./open-network.ts";
+import { openStorage } from "./open-storage.ts";
+import type { Config } from "./settings.ts";
 import { unpackAssets } from "./unpack.ts";
 
 /** Everything behind the API. Disposing leaves running sandboxes running, for the next server to adopt. */
@@ -92,29 +89,19 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
 
   home.mountRuntime();
   whenEmpty(() => home.unmountRuntime());
-  const mount = join(home.runtime, "exports");
-  const paths = {
-    layers: home.layers,
-    cache: join(home.path, "cache"),
-    mount,
-    socket: join(home.runtime, "storage.sock"),
-  };
-  const daemon = await DaemonClient.open(shim, { ...paths, log: join(home.path, "storage.log") });
-  whenEmpty(() => daemon.stop());
-  const storage = new Storage(daemon, mount, (ids) => layers.pin(ids));
   const storeUrl = config.store ?? join(home.path, "store");
+  const storage = await openStorage(
+    { shim, home, log, pin: (ids) => layers.pin(ids) },
+    daemonSettings(config, storeUrl),
+  );
+  whenEmpty(() => storage.daemon.stop());
   const objects = new Objects(await openStore(storeUrl, process.env));
   const replica: Replica = owned.use(
     new Replica({ db, ledger, objects, storage, layers, snapshots, templates, records, log }, config.storeGrace * 1000),
   );
-  await daemon.call("configure", daemonSettings(config, storeUrl));
   await storage.inherit();
 
-  const tools = new NetworkTools(shim);
-  const host = await HostNetwork.open(tools, home.tag);
-  whenEmpty(() => host.remove());
-  const resolvers = config.dnsServers ?? getServers().map(resolverAddress);
-  const network = owned.use(new Network(tools, host, resolvers, new Set(await host.slots()), log));
+  const network = owned.use(await openNetwork({ shim, home, config, log }, whenEmpty));
 
   const vmm = await chooseVmm(config, { shim, home, network, bootFiles, log });
   const berths = owned.use(new Berths({ vmm, network, runs: home.runs, spares: config.spareVms, log }));
@@ -199,5 +186,5 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     budget,
     ...building,
   };
-  return { ...services, broken: daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };
+  return { ...services, broken: storage.daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };
 }

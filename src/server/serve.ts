@@ -10,7 +10,8 @@ import { Gateway } from "../proxy/gateway.ts";
 import { type GuestSocket, websocketRelay } from "../proxy/websocket.ts";
 import { Home } from "./home.ts";
 import { startNode } from "./node.ts";
-import type { Address, Config } from "./settings.ts";
+import type { Config } from "./settings.ts";
+import type { Address } from "./values.ts";
 
 type Handler = (request: Request, server: Bun.Server<GuestSocket>) => Response | Promise<Response | undefined>;
 

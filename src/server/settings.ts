@@ -1,6 +1,18 @@
 /** Every setting of `aenv serve`. Its key in the TOML file is its name in snake case, and its flag that in kebab case. */
-import { isIP } from "node:net";
 import { resolve } from "node:path";
+import { parseOpening } from "../network/openings.ts";
+import {
+  apiKey,
+  hostName,
+  integer,
+  listenAddress,
+  listOf,
+  mirror,
+  oneOf,
+  resolverAddress,
+  size,
+  storeUrl,
+} from "./values.ts";
 
 export interface Setting<Value> {
   env: string;
@@ -11,74 +23,8 @@ export interface Setting<Value> {
   parse(text: string): Value;
 }
 
-export interface Address {
-  address: string;
-  port: number;
-}
-
-function oneOf<const Choice extends string>(...choices: Choice[]): (text: string) => Choice {
-  return (text) => {
-    const choice = choices.find((candidate) => candidate === text.toLowerCase());
-    if (!choice) throw new Error(`one of ${choices.join(", ")}`);
-    return choice;
-  };
-}
-
-function integer(min: number, max: number): (text: string) => number {
-  return (text) => {
-    if (!/^\d+$/.test(text) || Number(text) < min || Number(text) > max)
-      throw new Error(`a number from ${min} to ${max}`);
-    return Number(text);
-  };
-}
-
-function listOf<Item>(parse: (text: string) => Item): (text: string) => Item[] {
-  return (text) =>
-    text
-      .split(/[\s,]+/)
-      .filter(Boolean)
-      .map(parse);
-}
-
-function listenAddress(text: string): Address {
-  const [, bracketed, plain, port] = /^(?:\[([\da-f:.]+)\]|([\w.-]*)):(\d{1,5})$/i.exec(text) ?? [];
-  if (!port || Number(port) > 65535) throw new Error("host:port, such as 127.0.0.1:8000");
-  return { address: bracketed ?? (plain || "0.0.0.0"), port: Number(port) };
-}
-
-export function resolverAddress(text: string): Address {
-  const parsed = isIP(text) ? { address: text, port: 53 } : listenAddress(text);
-  if (!isIP(parsed.address)) throw new Error("IP addresses, each with or without a port");
-  return parsed;
-}
-
-function apiKey(text: string): string {
-  if (!/^[\w.~-]{16,256}$/.test(text)) throw new Error('16 to 256 letters, digits, ".", "_", "~" or "-"');
-  return text;
-}
-
-function size(text: string): number {
-  const [, amount, prefix = "", binary] = /^(\d+(?:\.\d+)?) *(?:([kmgt])(i)?)?b?$/i.exec(text) ?? [];
-  const bytes = Math.floor(Number(amount) * (binary ? 1024 : 1000) ** " kmgt".indexOf(prefix.toLowerCase() || " "));
-  if (!(bytes >= 2 ** 24)) throw new Error("a size of at least 16MiB, such as 512MiB or 100GB");
-  return bytes;
-}
-
-function storeUrl(text: string): string {
-  if (/^s3:\/\/[a-z0-9][a-z0-9.-]+(\/|$)/i.test(text)) return text.replace(/^s3/i, "s3");
-  if (/^\w+:\/\//.test(text)) throw new Error("a folder, or s3://bucket/prefix");
+function path(text: string): string {
   return resolve(text);
-}
-
-/** `registry=mirror`, or a mirror alone for Docker Hub. */
-function mirror(text: string): { registry: string; mirror: string } {
-  const [registry = "", target = ""] = text.includes("=") ? text.split("=") : ["docker.io", text];
-  return { registry: hostName(registry), mirror: hostName(target.replace(/^https?:\/\/|\/$/g, "")) };
-}
-
-function hostName(text: string): string {
-  if (!/^[a-z0-9.-]+(:\d{1,5})?$/i.test(text)) throw new Error("a host name, with or without a port");
-  return text.toLowerCase();
 }
 
 export const SETTINGS = {
@@ -86,7 +32,7 @@ export const SETTINGS = {
     env: "AENV_HOME_PATH",
     description: "The folder for the database, layers and secrets",
     fallback: "/var/lib/aenv",
-    parse: (text: string): string => resolve(text),
+    parse: path,
   },
   apiAddr: { env: "API_ADDR", description: "Where to listen", fallback: "127.0.0.1:8000", parse: listenAddress },
   apiKey: {
@@ -94,6 +40,8 @@ export const SETTINGS = {
     description: "The API key. Without one, a key is generated into secrets/api-key in the home",
     parse: apiKey,
   },
+  tlsCert: { env: "AENV_TLS_CERT", description: "A PEM file of the certificate chain, to serve HTTPS", parse: path },
+  tlsKey: { env: "AENV_TLS_KEY", description: "A PEM file of the certificate's private key", parse: path },
   domain: {
     env: "AENV_DOMAIN",
     description: "Sandboxes' ports are <port>-<id>.<this>. Without one, localhost and the server's port",
@@ -111,10 +59,21 @@ export const SETTINGS = {
     fallback: "firecracker",
     parse: String,
   },
+  jailerBin: {
+    env: "AENV_JAILER_BIN",
+    description: "Firecracker's jailer. Without one, the jailer beside the Firecracker program",
+    parse: String,
+  },
+  vmmFirstUid: {
+    env: "AENV_VMM_FIRST_UID",
+    description: "Each VMM runs under a user ID of its own, of the 65,536 from this one",
+    fallback: "1900000000",
+    parse: integer(1000, 2_147_000_000),
+  },
   kernel: {
     env: "AENV_KERNEL",
     description: "An uncompressed guest kernel, with virtio-mmio, -blk and -net built in, to use for new templates",
-    parse: (text: string): string => resolve(text),
+    parse: path,
   },
   store: {
     env: "AENV_STORE",
@@ -161,6 +120,11 @@ export const SETTINGS = {
     env: "AENV_DNS_SERVERS",
     description: "The resolvers that answer guests. Without any, the host's",
     parse: listOf(resolverAddress),
+  },
+  egressAllow: {
+    env: "AENV_EGRESS_ALLOW",
+    description: "Private ranges, and address:port pairs of this host or any other, that guests may reach",
+    parse: listOf(parseOpening),
   },
   spareVms: {
     env: "AENV_SPARE_VMS",

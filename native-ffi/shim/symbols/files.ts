@@ -1,0 +1,21 @@
+import { data, word } from "./kinds.ts";
+
+export const FILES = {
+  lz4_decode: [data, word, data, word],
+
+  submit: [word, word, word, data],
+  epoll_create: [],
+  epoll_arm: [word, word, word, word],
+  epoll_forward: [word, word],
+
+  read: [word, data, word],
+  read_soon: [word, data, word, word],
+  write: [word, data, word],
+  fdatasync: [word],
+  try_lock: [word],
+  ioctl: [word, word, word],
+  punch_hole: [word, word, word],
+  mount: [data, data, data, data],
+  unmount: [data],
+  raise_file_limit: [],
+} as const;

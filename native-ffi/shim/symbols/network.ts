@@ -1,0 +1,13 @@
+import { data, word } from "./kinds.ts";
+
+export const NETWORK = {
+  namespace_create: [],
+  connect_in: [word, data, word],
+  listen_in: [word, data, word, word],
+  accept: [word],
+  socket_error: [word],
+  receive_from: [word, data, word, data],
+  send_to: [word, data, word, data],
+  socket_pair: [data],
+  listen_unix: [data],
+} as const;

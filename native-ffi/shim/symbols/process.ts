@@ -1,0 +1,13 @@
+import { data, word } from "./kinds.ts";
+
+export const PROCESS = {
+  spawn: [data, data, data, word, data, word],
+  pidfd_open: [word],
+  pidfd_signal: [word, word],
+  pidfd_reap: [word],
+
+  find_cached: [data, word, data],
+  prefetch: [data, data, word],
+  copy_private_pages: [word, word, word, data, data, word],
+  copy_dumped_pages: [word, word, data, data, word],
+} as const;

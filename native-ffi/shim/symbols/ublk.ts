@@ -1,0 +1,13 @@
+import { data, word } from "./kinds.ts";
+
+export const UBLK = {
+  ublk_ring: [word, word, data],
+  ublk_queue: [word, word, word, word, word, word],
+  ublk_submit: [word],
+  ublk_submit_unprivileged: [word],
+  ublk_turn: [word, data, word, word],
+  ublk_control: [word, word, word, data, word, word, word],
+  ublk_map: [word, word],
+  ublk_unmap: [word, word],
+  ublk_cached: [data, data, word],
+} as const;

@@ -1,0 +1,21 @@
+import { getServers } from "node:dns";
+import type { Shim } from "../../native-ffi/shim/shim.ts";
+import type { Logger } from "../base/log.ts";
+import { HostNetwork } from "../network/host.ts";
+import { Network } from "../network/network.ts";
+import { NetworkTools } from "../network/tools.ts";
+import type { Home } from "./home.ts";
+import type { Config } from "./settings.ts";
+import { resolverAddress } from "./values.ts";
+
+/** `whenEmpty` is given what must be taken down once no guest is left. */
+export async function openNetwork(
+  { shim, home, config, log }: { shim: Shim; home: Home; config: Config; log: Logger },
+  whenEmpty: (takeDown: () => unknown) => void,
+): Promise<Network> {
+  const tools = new NetworkTools(shim);
+  const host = await HostNetwork.open(tools, home.tag);
+  whenEmpty(() => host.remove());
+  const resolvers = config.dnsServers ?? getServers().map(resolverAddress);
+  return new Network(tools, host, resolvers, new Set(await host.slots()), log);
+}

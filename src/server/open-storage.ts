@@ -1,0 +1,28 @@
+import { join } from "node:path";
+import type { Shim } from "../../native-ffi/shim/shim.ts";
+import type { Logger } from "../base/log.ts";
+import { DaemonClient } from "../block/daemon/client.ts";
+import type { DaemonSettings } from "../block/daemon/protocol.ts";
+import { Storage } from "../block/storage.ts";
+import type { Home } from "./home.ts";
+
+interface StorageParts {
+  shim: Shim;
+  home: Home;
+  log: Logger;
+  pin(ids: readonly string[]): Disposable;
+}
+
+/** Connects to the home's storage daemon, and starts one if need be. */
+export async function openStorage({ shim, home, pin }: StorageParts, settings: DaemonSettings): Promise<Storage> {
+  const mount = join(home.runtime, "exports");
+  const daemon = await DaemonClient.open(shim, {
+    layers: home.layers,
+    cache: join(home.path, "cache"),
+    mount,
+    socket: join(home.runtime, "storage.sock"),
+    log: join(home.path, "storage.log"),
+  });
+  await daemon.call("configure", settings);
+  return new Storage(daemon, mount, pin);
+}
