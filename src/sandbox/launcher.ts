@@ -7,7 +7,7 @@ import type { Storage } from "../block/storage.ts";
 import { type Blueprint, type Drive, type Manifest, megabytes, type Snapshot } from "../catalog/manifest.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Identity } from "../guest/agent.ts";
-import type { Network } from "../network/network.ts";
+import type { Network, Slot } from "../network/network.ts";
 import { startOrKill } from "../vmm/failure.ts";
 import { type BootFiles, diskFile, type Vmm, whyIncompatible } from "../vmm/vmm.ts";
 import type { Berth, Berths } from "./berths.ts";
@@ -28,6 +28,9 @@ export interface LauncherParts {
   workingSets: WorkingSets;
 }
 
+/** Readies the network slot of a guest that does not run yet. */
+export type Prepare = (slot: Slot) => Promise<void>;
+
 type Disks = Pick<InstanceParts, "disk" | "drives">;
 
 /** Puts the disks' files in the berth's folder. */
@@ -35,6 +38,11 @@ function place({ id, site, slot }: Berth, { disk, drives }: Disks): Disks & Pick
   symlinkSync(disk.path, join(site.folder, diskFile(0)));
   drives.link(site.folder);
   return { run: { id, slot: slot.index, disk: disk.name }, disk, drives, slot };
+}
+
+async function prepared<B extends Berth>(berth: B, prepare?: Prepare): Promise<B> {
+  await prepare?.(berth.slot);
+  return berth;
 }
 
 /** Starts guests. Whatever a failed start had acquired is released. */
@@ -46,15 +54,20 @@ export class Launcher {
   }
 
   /** Restores a snapshot, or boots one that has no memory. The `added` drives go on spare devices. */
-  async start(snapshot: Snapshot, identity: Identity, added: Drive[] = []): Promise<Instance> {
+  async start(snapshot: Snapshot, identity: Identity, added: Drive[] = [], prepare?: Prepare): Promise<Instance> {
     const { id, manifest } = snapshot;
-    if (manifest.memory.length > 0) return this.restore(snapshot, identity, added);
+    if (manifest.memory.length > 0) return this.restore(snapshot, identity, added, prepare);
     using _ = this.parts.snapshots.pin(id);
-    return await this.boot(manifest, manifest.disk, identity, [...(manifest.drives ?? []), ...added]);
+    return await this.boot(manifest, manifest.disk, identity, [...(manifest.drives ?? []), ...added], prepare);
   }
 
   /** Continues a snapshot, on its memory mapped privately and under a new top disk layer. */
-  async restore({ id, manifest, state }: Snapshot, identity: Identity, added: Drive[] = []): Promise<Instance> {
+  async restore(
+    { id, manifest, state }: Snapshot,
+    identity: Identity,
+    added: Drive[] = [],
+    prepare?: Prepare,
+  ): Promise<Instance> {
     const { vmm, storage, snapshots, berths, workingSets } = this.parts;
     const problem = whyIncompatible(manifest.vmm, vmm.identity);
     if (problem) throw new AenvError("conflict", `This host cannot restore the snapshot: ${problem}`);
@@ -67,7 +80,7 @@ export class Launcher {
         memory: owned.use(file),
         record: file.fresh ? workingSets.warm(file.path, manifest) : undefined,
       })),
-      berths.warm(manifest, diskCount(drives)).then((taken) => owned.use(taken)),
+      berths.warm(manifest, diskCount(drives)).then((taken) => prepared(owned.use(taken), prepare)),
       this.exportDisks(manifest, { layers: manifest.disk, further: drives, boots: false }, owned),
     ]);
     const { run, ...devices } = place(berth, disks);
@@ -92,11 +105,15 @@ export class Launcher {
     layers: string[],
     identity: Identity,
     drives: Drive[] = [],
+    prepare?: Prepare,
   ): Promise<Instance> {
     const blueprint = { sharedLayers: layers.length, ...wanted, agentProtocol: 0 };
     await using owned = new AsyncDisposableStack();
-    const berth = owned.use(await this.parts.berths.empty(diskCount(drives)));
-    const devices = place(berth, await this.exportDisks(blueprint, { layers, further: drives, boots: true }, owned));
+    const [berth, disks] = await allFinished([
+      this.parts.berths.empty(diskCount(drives)).then((taken) => prepared(owned.use(taken), prepare)),
+      this.exportDisks(blueprint, { layers, further: drives, boots: true }, owned),
+    ]);
+    const devices = place(berth, disks);
     const vm = owned.use(await this.vmm.boot(berth.site, blueprint, this.parts.bootFiles));
     const parts = { ...devices, vm, identity, blueprint, memory: [] };
     return await this.greet(new Instance({ ...parts, owned: owned.move() }), drives, async ({ agent }) => {
