@@ -22,10 +22,13 @@ export class FuseChannel {
     private readonly fd: number,
   ) {}
 
-  /** This process must never open a file in the mount: it would wait for itself. */
+  /**
+   * Any user can open a file that it is handed, so the mount must lie in a folder that only root can enter.
+   * This process must never open a file in the mount: it would wait for itself.
+   */
   static mount(shim: Shim, path: string): FuseChannel {
     const fd = openSync("/dev/fuse", files.O_RDWR | files.O_NONBLOCK);
-    const options = `fd=${fd},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions`;
+    const options = `fd=${fd},rootmode=40000,user_id=0,group_id=0,allow_other`;
     shim.call("mount", "aenv", path, "fuse.aenv", options);
     return new FuseChannel(shim, fd);
   }
