@@ -41,6 +41,7 @@ export const root: CommandDef = {
     snap: snapshot,
     template,
     templates: template,
+    key: lazy(() => import("./commands/key.ts")),
     bench: lazy(() => import("./commands/bench.ts")),
     df: lazy(() => import("./commands/df.ts")),
     recover: lazy(() => import("./commands/recover.ts")),

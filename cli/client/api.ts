@@ -2,12 +2,15 @@ import { NEXT_TOKEN_HEADER } from "../../src/api/constants.ts";
 import { AenvError } from "../../src/base/errors.ts";
 import { type Credentials, isLoopback, resolveCredentials, serverKeyPath } from "./credentials.ts";
 import { failureOf, type Query, queryString, send, unexpected } from "./http.ts";
+import { readCaFile } from "./trust.ts";
 
 /** Long enough for a capture of a large guest under emulation. */
 const TIMEOUT_MS: number = 300_000;
 
 /** The server's control plane. Build paths with `route`. */
 export class Api {
+  private authorities?: string[];
+
   constructor(
     private readonly credentials: Credentials = resolveCredentials(),
     private readonly timeoutMs: number = TIMEOUT_MS,
@@ -15,6 +18,18 @@ export class Api {
 
   get url(): string {
     return this.credentials.url;
+  }
+
+  /** What the CA file holds, if there is one. */
+  get ca(): string[] | undefined {
+    const { caFile } = this.credentials;
+    if (caFile) this.authorities ??= readCaFile(caFile);
+    return this.authorities;
+  }
+
+  /** A request of any kind to this server, without the API key. */
+  async send(url: string, init: RequestInit): Promise<Response> {
+    return send(url, init, url.startsWith("https:") ? this.ca : undefined);
   }
 
   async get<Answer>(path: string, query: Query = {}): Promise<Answer> {
@@ -51,7 +66,7 @@ export class Api {
   private async request(method: string, path: string, body?: object): Promise<Response> {
     const { apiKey } = this.credentials;
     if (apiKey && !/^[!-~]+$/.test(apiKey)) throw this.refusal();
-    const response = await send(this.url + path, {
+    const response = await this.send(this.url + path, {
       method,
       headers: { ...(apiKey && { "x-api-key": apiKey }), ...(body && { "content-type": "application/json" }) },
       body: body && JSON.stringify(body),

@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
-import { isAbsolute, join } from "node:path";
+import { dirname, isAbsolute, join, resolve } from "node:path";
 import { AenvError, codeOf, explain } from "../../src/base/errors.ts";
 import { parseToml } from "../../src/base/toml.ts";
 
@@ -12,20 +12,24 @@ export interface Credentials {
   apiKey?: string;
   /** Where the key came from, for messages: a variable's name or a file's path. */
   keySource?: string;
+  /** A PEM file of the authorities to trust for the server, in place of the usual ones. */
+  caFile?: string;
 }
 
-/** Finds the server and its key. A key from a file goes only to the server that the file is about. */
+/** Finds the server and its key. A key or a CA from a file is used only for the server that the file is about. */
 export function resolveCredentials(env: Environment = process.env): Credentials {
-  const [givenUrl, givenKey] = [env.AENV_URL?.trim(), env.AENV_API_KEY?.trim()];
+  const [givenUrl, givenKey, givenCa] = [env.AENV_URL?.trim(), env.AENV_API_KEY?.trim(), env.AENV_CA_FILE?.trim()];
   const path = credentialsPath(env);
-  const saved = givenUrl && givenKey ? {} : readSaved(path);
+  const saved = givenUrl && givenKey ? readSavedIfSound(path) : readSaved(path);
   const savedUrl = (): string => (saved.url ? normalizeUrl(saved.url, `url in ${path}`) : defaultUrl(env));
   const url = givenUrl ? normalizeUrl(givenUrl, "AENV_URL") : savedUrl();
+  const caFile = givenCa || (saved.caFile && sameServer(url, savedUrl()) ? saved.caFile : undefined);
+  const server = { url, caFile };
 
-  if (givenKey) return { url, apiKey: givenKey, keySource: "AENV_API_KEY" };
-  if (saved.apiKey && sameServer(url, savedUrl())) return { url, apiKey: saved.apiKey, keySource: path };
+  if (givenKey) return { ...server, apiKey: givenKey, keySource: "AENV_API_KEY" };
+  if (saved.apiKey && sameServer(url, savedUrl())) return { ...server, apiKey: saved.apiKey, keySource: path };
   const apiKey = isLoopback(url) ? readServerKey(env) : undefined;
-  return apiKey ? { url, apiKey, keySource: serverKeyPath(env) } : { url };
+  return apiKey ? { ...server, apiKey, keySource: serverKeyPath(env) } : server;
 }
 
 export function credentialsPath(env: Environment = process.env): string {
@@ -40,7 +44,8 @@ export function serverKeyPath(env: Environment = process.env): string {
 
 export function defaultUrl(env: Environment = process.env): string {
   const address = env.API_ADDR?.trim() || "127.0.0.1:8000";
-  return normalizeUrl(address.replace(/^(0\.0\.0\.0)?:/, "127.0.0.1:").replace(/^\[::\]:/, "[::1]:"), "API_ADDR");
+  const host = address.replace(/^(0\.0\.0\.0)?:/, "127.0.0.1:").replace(/^\[::\]:/, "[::1]:");
+  return normalizeUrl(env.AENV_TLS_CERT?.trim() ? `https://${host}` : host, "API_ADDR");
 }
 
 /** Accepts `host:port` too. `source` names the setting in an error. */
@@ -61,7 +66,16 @@ function sameServer(one: string, other: string): boolean {
   return a.origin === b.origin || (isLoopback(one) && isLoopback(other) && a.port === b.port);
 }
 
-function readSaved(path: string): { url?: string; apiKey?: string } {
+/** With a URL and a key in the environment, a broken file stops nothing. */
+function readSavedIfSound(path: string): Partial<Credentials> {
+  try {
+    return readSaved(path);
+  } catch {
+    return {};
+  }
+}
+
+function readSaved(path: string): Partial<Credentials> {
   if (!existsSync(path)) return {};
   let text: string;
   try {
@@ -69,15 +83,20 @@ function readSaved(path: string): { url?: string; apiKey?: string } {
   } catch (error) {
     throw explain(`cannot read ${path}`, error);
   }
-  const { url, api_key, ...others } = parseToml(text, path);
+  const { url, api_key, ca_file, ...others } = parseToml(text, path);
   const wrong = (why: string): AenvError => new AenvError("invalid", `${path}: ${why}; fix it or run \`aenv auth\``);
   const [unknown] = Object.keys(others);
-  if (unknown !== undefined) throw wrong(`the keys are url and api_key, not ${JSON.stringify(unknown)}`);
+  if (unknown !== undefined) throw wrong(`the keys are url, api_key and ca_file, not ${JSON.stringify(unknown)}`);
   const textOf = (key: string, value: unknown): string | undefined => {
     if (value === undefined || typeof value === "string") return value?.trim();
     throw wrong(`${key} must be text in quotes`);
   };
-  return { url: textOf("url", url), apiKey: textOf("api_key", api_key) };
+  const caFile = textOf("ca_file", ca_file);
+  return {
+    url: textOf("url", url),
+    apiKey: textOf("api_key", api_key),
+    caFile: caFile && resolve(dirname(path), caFile),
+  };
 }
 
 function readServerKey(env: Environment): string | undefined {

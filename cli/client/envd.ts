@@ -7,7 +7,7 @@ import { AenvError, kindOf, messageOf } from "../../src/base/errors.ts";
 import { Filesystem } from "../../src/envd/gen/filesystem_pb.ts";
 import { Process } from "../../src/envd/gen/process_pb.ts";
 import type { Api } from "./api.ts";
-import { failureOf, queryString, route, send } from "./http.ts";
+import { failureOf, queryString, route } from "./http.ts";
 
 const MAX_MESSAGE_BYTES: number = 256 << 20;
 
@@ -63,7 +63,7 @@ export class Envd {
   }
 
   private async files(path: string, init: RequestInit): Promise<Response> {
-    const response = await send(`${this.api.url}/files${queryString({ path, username: this.user })}`, init);
+    const response = await this.api.send(`${this.api.url}/files${queryString({ path, username: this.user })}`, init);
     if (!response.ok) throw await failureOf(response);
     return response;
   }
@@ -83,7 +83,7 @@ export class Envd {
     const httpClient: UniversalClientFn = async ({ url, method, header, body, signal }) => {
       const headers = { ...Object.fromEntries(header), ...this.headers() };
       const bytes = Buffer.concat(await Array.fromAsync(body ?? []));
-      const response = await send(url, { method, headers, body: bytes, signal });
+      const response = await this.api.send(url, { method, headers, body: bytes, signal });
       return { status: response.status, header: response.headers, body: chunksOf(response), trailer: new Headers() };
     };
     return createTransport({

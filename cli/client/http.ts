@@ -9,14 +9,26 @@ const KINDS: Record<number, ErrorKind> = {
   502: "unreachable",
 };
 
+const UNTRUSTED = /CERT|UNABLE_TO_VERIFY/;
+
 /** `fetch` that waits on a quiet stream for ever, and takes credentials nowhere but to `url`. */
-export async function send(url: string, init: RequestInit): Promise<Response> {
+export async function send(url: string, init: RequestInit, ca?: string[]): Promise<Response> {
   try {
-    return await fetch(url, { ...init, timeout: false, redirect: "manual", ...(isLoopback(url) && { proxy: false }) });
+    return await fetch(url, {
+      ...init,
+      timeout: false,
+      redirect: "manual",
+      ...(ca && { tls: { ca } }),
+      ...(isLoopback(url) && { proxy: false }),
+    });
   } catch (error) {
     if (error instanceof AenvError) throw error;
     const { origin } = new URL(url);
     if (init.signal?.aborted) throw new AenvError("timeout", `the server at ${origin} did not answer; check its log`);
+    if (UNTRUSTED.test(codeOf(error) ?? "")) {
+      const next = "check the URL's host, and name its authority with `aenv auth --ca-file` or AENV_CA_FILE";
+      throw new AenvError("unauthorized", `cannot trust the certificate of ${origin} (${codeOf(error)}); ${next}`);
+    }
     const refused = ["ConnectionRefused", "ECONNREFUSED"].includes(codeOf(error) ?? "");
     const why = refused ? "connection refused" : (codeOf(error) ?? messageOf(error));
     const next = "start it with `aenv serve`, or name another with `aenv auth` or AENV_URL";

@@ -6,7 +6,7 @@ import type { Archive } from "../dockerfile/archive.ts";
 import { StatusLine } from "../output/status-line.ts";
 import { formatBytes } from "../output/units.ts";
 import type { Api } from "./api.ts";
-import { failureOf, route, send } from "./http.ts";
+import { failureOf, route } from "./http.ts";
 
 type Payload = Pick<Archive, "hash" | "bytes">;
 
@@ -56,7 +56,7 @@ export async function uploadArchive(
       controller.enqueue(value);
     },
   });
-  const response = await send(url, { method: "PUT", body });
+  const response = await api.send(url, { method: "PUT", body });
   if (!response.ok) throw await failureOf(response);
   await response.arrayBuffer();
 }

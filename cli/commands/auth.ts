@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import { defineCommand } from "citty";
 import { Api } from "../client/api.ts";
 import { credentialsPath, defaultUrl, normalizeUrl } from "../client/credentials.ts";
@@ -15,6 +16,11 @@ export default defineCommand({
   args: {
     url: { type: "string", valueHint: "URL", description: "The server" },
     "api-key": { type: "string", valueHint: "KEY", description: "Its key; without it, you are asked" },
+    "ca-file": {
+      type: "string",
+      valueHint: "FILE",
+      description: "A PEM file of the authority that signed its certificate",
+    },
   },
   async run({ args }): Promise<void> {
     const suggestion = process.env.AENV_URL?.trim() || defaultUrl();
@@ -24,8 +30,13 @@ export default defineCommand({
     if (!apiKey) throw new UsageError("no API key was given: pass --api-key, or run this on a terminal");
     const url = normalizeUrl(answers.url?.trim() || suggestion, args.url ? "--url" : "the URL");
 
-    await new Api({ url, apiKey }).get("/v2/sandboxes", { limit: 1 });
-    await saveCredentials(credentialsPath(), url, apiKey);
+    const givenCa = args["ca-file"] || process.env.AENV_CA_FILE?.trim();
+    const caFile = givenCa ? resolve(givenCa) : undefined;
+    if (args["ca-file"] && !url.startsWith("https:"))
+      throw new UsageError(`--ca-file needs an https:// URL, not ${url}`);
+
+    await new Api({ url, apiKey, caFile }).get("/v2/sandboxes", { limit: 1 });
+    await saveCredentials(credentialsPath(), url, apiKey, caFile);
     await note(`Saved the key for ${url} in ${credentialsPath()}`);
   },
 });

@@ -24,7 +24,7 @@ export default defineCommand({
   async run({ args, rawArgs }): Promise<void> {
     const buildArgs = pairsOf(rawArgs, "build-arg");
     const api = new Api();
-    using downloads = new Downloads();
+    using downloads = new Downloads(api.ca);
     const { context, target, image } = args;
     const architecture = serverArchitecture(api);
     const plan = await planBuild(args.dockerfile, { downloads, context, target, image, buildArgs, architecture });

@@ -1,8 +1,9 @@
 import { defineCommand } from "citty";
 import { VERSION_HEADER } from "../../src/api/constants.ts";
-import { messageOf } from "../../src/base/errors.ts";
+import { kindOf, messageOf } from "../../src/base/errors.ts";
 import { VERSION } from "../../src/base/version.ts";
 import type { Finding } from "../../src/server/doctor.ts";
+import { Api } from "../client/api.ts";
 import { resolveCredentials } from "../client/credentials.ts";
 import { settingFlags } from "./serve.ts";
 
@@ -10,14 +11,16 @@ const PATIENCE_MS = 5000;
 
 async function checkServer(): Promise<Finding> {
   const topic = "server";
-  const { url, apiKey = "" } = resolveCredentials();
+  const credentials = resolveCredentials();
+  const { url, apiKey = "" } = credentials;
+  const api = new Api(credentials);
   const get = (path: string): Promise<Response> =>
-    fetch(url + path, {
-      headers: { "x-api-key": apiKey },
-      redirect: "manual",
-      signal: AbortSignal.timeout(PATIENCE_MS),
-    });
-  const health = await get("/health").catch(() => undefined);
+    api.send(url + path, { headers: { "x-api-key": apiKey }, signal: AbortSignal.timeout(PATIENCE_MS) });
+  const health = await get("/health").catch((error: unknown) => {
+    // A server that is there, but cannot be trusted, is a failure to show.
+    if (["unreachable", "timeout"].includes(kindOf(error))) return undefined;
+    throw error;
+  });
   const version = health?.headers.get(VERSION_HEADER);
   if (!version) return { topic, level: "warn", text: `No server is ready at ${url}`, fix: "sudo aenv serve" };
   if (!(await get("/v2/templates?limit=1")).ok) {

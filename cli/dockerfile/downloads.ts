@@ -2,6 +2,7 @@ import { createWriteStream, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
+import { rootCertificates } from "node:tls";
 import { AenvError, explain } from "../../src/base/errors.ts";
 import { isLoopback } from "../client/credentials.ts";
 import { invalid } from "./parse.ts";
@@ -9,6 +10,9 @@ import { invalid } from "./parse.ts";
 /** The files that ADD fetches. They wait on disk until disposal, since each is read twice. */
 export class Downloads implements Disposable {
   private folder?: string;
+
+  /** `authorities` are trusted beside the public ones. */
+  constructor(private readonly authorities?: string[]) {}
 
   async fetch(url: URL, checksum?: string): Promise<Blob> {
     const [, algorithm = "sha256", wanted] =
@@ -25,6 +29,7 @@ export class Downloads implements Disposable {
         // A .tar.gz that is served as gzip-encoded must stay the file that it is.
         headers: { "accept-encoding": "identity" },
         decompress: false,
+        ...(this.authorities && { tls: { ca: [...rootCertificates, ...this.authorities] } }),
         ...(isLoopback(url.href) && { proxy: false }),
       });
       if (!response.ok) throw new AenvError("unreachable", `HTTP ${response.status}; check the URL`);

@@ -1,15 +1,16 @@
 import { openapi } from "@elysiajs/openapi";
 import { Elysia, type ValidationError } from "elysia";
+import type { Access } from "../access/access.ts";
 import { AenvError, kindOf } from "../base/errors.ts";
-import { secretsMatch } from "../base/ids.ts";
 import { VERSION } from "../base/version.ts";
 import type { Node } from "../server/node.ts";
-import { withJsonBody } from "./body.ts";
+import { MAX_BODY_BYTES, MAX_OPEN_BODY_BYTES, withJsonBody } from "./body.ts";
 import { VERSION_HEADER } from "./constants.ts";
 import { errorResponse } from "./errors.ts";
 import { buildRoutes } from "./routes/builds.ts";
 import { coldRoutes } from "./routes/cold.ts";
 import { jobRoutes } from "./routes/jobs.ts";
+import { keyRoutes } from "./routes/keys.ts";
 import { observationRoutes } from "./routes/observation.ts";
 import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
@@ -24,6 +25,8 @@ import { volumeRoutes } from "./routes/volumes.ts";
 const UPLOADS = /^\/(uploads\/|volumecontent\/[^/]+\/file$)/;
 const OPEN_PATHS: RegExp[] = [/^\/(health|openapi\.json)$/, /^\/volumecontent\//, UPLOADS];
 
+const ELYSIA_PATH_START = 11;
+
 const DOCUMENTATION = {
   info: { title: "aenv", version: VERSION, description: "The control plane. An error is `{code, message}`." },
   components: { securitySchemes: { apiKey: { type: "apiKey", in: "header", name: "X-API-Key" } as const } },
@@ -34,11 +37,22 @@ function pathOf(request: Request): string {
   return new URL(request.url).pathname;
 }
 
-function authorise(request: Request, apiKey: string): void {
-  if (OPEN_PATHS.some((open) => open.test(pathOf(request)))) return;
+/**
+ * The same request, at a URL whose path Elysia reads as we do. It cuts the path out by position, so behind a host name
+ * of three letters it would take /uploads/sandboxes, which needs no key, for /sandboxes.
+ */
+function unambiguous(request: Request): Request {
+  const { origin, protocol, host, pathname, search } = new URL(request.url);
+  if (request.url === origin + pathname + search && origin.length >= ELYSIA_PATH_START) return request;
+  const moved = new Request(`${protocol}//localhost${pathname}${search}`, request);
+  if (!moved.headers.has("x-forwarded-host")) moved.headers.set("x-forwarded-host", host);
+  return moved;
+}
+
+function authorise(request: Request, { ring }: Access): void {
   const given = request.headers.get("x-api-key");
-  if (secretsMatch(given, apiKey)) return;
-  const problem = given ? "The API key is wrong" : "The header X-API-Key is missing";
+  if (ring.verify(given)) return;
+  const problem = given ? "The API key is wrong or revoked" : "The header X-API-Key is missing";
   throw new AenvError("unauthorized", `${problem}. The server's key is AENV_API_KEY, or secrets/api-key in its home`);
 }
 
@@ -49,7 +63,7 @@ function invalid(error: Readonly<ValidationError>): AenvError {
 }
 
 /** The control plane. What fails before a route is found is thrown. */
-export function createApi(node: Node, apiKey: string): (request: Request) => Promise<Response> {
+export function createApi(node: Node, access: Access): (request: Request) => Promise<Response> {
   const app = new Elysia()
     .onError({ as: "global" }, ({ code, error, request }) => {
       const pathname = pathOf(request);
@@ -65,6 +79,7 @@ export function createApi(node: Node, apiKey: string): (request: Request) => Pro
     .use(sandboxRoutes(node))
     .use(coldRoutes(node))
     .use(observationRoutes(node))
+    .use(keyRoutes(node, access))
     .use(unimplementedRoutes())
     .use(volumeRoutes(node))
     .use(volumeContentRoutes(node))
@@ -74,10 +89,12 @@ export function createApi(node: Node, apiKey: string): (request: Request) => Pro
     .use(jobRoutes(node))
     .use(storageRoutes(node))
     .use(buildRoutes(node));
-  return async (request) => {
-    authorise(request, apiKey);
-    return app.fetch(
-      /^(GET|HEAD)$/.test(request.method) || UPLOADS.test(pathOf(request)) ? request : await withJsonBody(request),
-    );
+  return async (received) => {
+    const request = unambiguous(received);
+    const path = pathOf(request);
+    const open = OPEN_PATHS.some((pattern) => pattern.test(path));
+    if (!open) authorise(request, access);
+    if (/^(GET|HEAD)$/.test(request.method) || UPLOADS.test(path)) return app.fetch(request);
+    return app.fetch(await withJsonBody(request, open ? MAX_OPEN_BODY_BYTES : MAX_BODY_BYTES));
   };
 }

@@ -1,7 +1,9 @@
 import { AenvError, messageOf } from "../base/errors.ts";
 
-const MAX_BYTES: number = 4 << 20;
-const MAX_DEPTH = 16;
+export const MAX_BODY_BYTES: number = 4 << 20;
+/** For the routes that take no API key, whose bodies are read before anything is known of the sender. */
+export const MAX_OPEN_BODY_BYTES: number = 16 << 10;
+export const MAX_DEPTH = 16;
 
 /** Clients send null for a field that they leave unset. */
 function withoutNulls(value: unknown, depth: number): unknown {
@@ -12,12 +14,14 @@ function withoutNulls(value: unknown, depth: number): unknown {
   return Object.fromEntries(fields.map(([name, item]) => [name, withoutNulls(item, depth + 1)]));
 }
 
-async function readJson(request: Request): Promise<unknown> {
+async function readJson(request: Request, maxBytes: number): Promise<unknown> {
+  const tooLarge = (): AenvError => new AenvError("too_large", `The body is over ${maxBytes} bytes`);
+  if (Number(request.headers.get("content-length")) > maxBytes) throw tooLarge();
   const chunks: Uint8Array[] = [];
   let size = 0;
   for await (const chunk of request.body ?? []) {
     size += chunk.length;
-    if (size > MAX_BYTES) throw new AenvError("too_large", `The body is over ${MAX_BYTES} bytes`);
+    if (size > maxBytes) throw tooLarge();
     chunks.push(chunk);
   }
   let value: unknown;
@@ -30,9 +34,9 @@ async function readJson(request: Request): Promise<unknown> {
 }
 
 /** The same request with a body of bounded, plain JSON, whatever its content type said. No body is the same as `{}`. */
-export async function withJsonBody(request: Request): Promise<Request> {
+export async function withJsonBody(request: Request, maxBytes: number): Promise<Request> {
   const { url, method, signal } = request;
   const headers = new Headers(request.headers);
   headers.set("content-type", "application/json");
-  return new Request(url, { method, signal, headers, body: JSON.stringify(await readJson(request)) });
+  return new Request(url, { method, signal, headers, body: JSON.stringify(await readJson(request, maxBytes)) });
 }

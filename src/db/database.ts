@@ -1,5 +1,5 @@
 import { Database as Sqlite } from "bun:sqlite";
-import { existsSync, openSync } from "node:fs";
+import { appendFileSync, chmodSync, existsSync, openSync } from "node:fs";
 import { type BunSQLiteDatabase, drizzle } from "drizzle-orm/bun-sqlite";
 import { migrate } from "drizzle-orm/bun-sqlite/migrator";
 import { readMigrationFiles } from "drizzle-orm/migrator";
@@ -22,6 +22,7 @@ export class Database implements Disposable {
   ) {
     const migrationsFolder = assetPath("migrations");
     if (existsSync(path)) refuseNewer(path, readMigrationFiles({ migrationsFolder }).at(-1)?.folderMillis ?? 0);
+    makePrivate(path);
     this.sqlite = new Sqlite(path, { create: true, strict: true });
     this.sqlite.run("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
     this.orm = drizzle(this.sqlite);
@@ -43,6 +44,12 @@ export class Database implements Disposable {
     this.journal[Symbol.dispose]();
     this.sqlite.close();
   }
+}
+
+/** It holds sandboxes' tokens and variables, and the home may be open to others. SQLite gives new files its mode. */
+function makePrivate(path: string): void {
+  if (!existsSync(path)) appendFileSync(path, "", { mode: 0o600 });
+  for (const file of [path, `${path}-wal`, `${path}-shm`].filter(existsSync)) chmodSync(file, 0o600);
 }
 
 /** The newest applied migration is the database's format version. */

@@ -124,3 +124,14 @@ export const mirrored = sqliteTable("mirrored", { key: text().primaryKey(), vers
 
 /** What a host remembers of itself. */
 export const facts = sqliteTable("facts", { name: text().primaryKey(), value: text().notNull() });
+
+/** Named API keys. The keys themselves are kept nowhere. */
+export const apiKeys = sqliteTable("api_keys", {
+  id: text().primaryKey(),
+  name: text().notNull().unique(),
+  /** The key's SHA-256, in hex. A key has 256 random bits, so a slow hash would add nothing. */
+  hash: text().notNull(),
+  /** The key's first characters, by which its holder can tell it. */
+  prefix: text().notNull(),
+  createdAt: integer("created_at").notNull(),
+});

@@ -12,15 +12,17 @@ export const DIGEST: RegExp = /^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$/;
 const REGISTRY: RegExp = /^([a-z0-9]([a-z0-9.-]*[a-z0-9])?|\[[0-9a-f:]+\])(:\d{1,5})?$/i;
 const COMPONENT: RegExp = /^[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*$/;
 const TAG: RegExp = /^\w[\w.-]{0,127}$/;
-const MAX_NAME_LENGTH: number = 255;
+export const MAX_NAME_LENGTH: number = 255;
+const MAX_LENGTH: number = 1024;
 
 /** Parses `[registry/]repository[:tag][@digest]` by Docker's rules, and fills in no defaults. */
 export function parseReference(text: string): Reference {
   const invalid = (why: string): AenvError =>
     new AenvError(
       "invalid",
-      `${JSON.stringify(text)} is not an image reference: ${why}; write one like ubuntu:24.04 or ghcr.io/owner/name:tag`,
+      `${JSON.stringify(shown(text))} is not an image reference: ${why}; write one like ubuntu:24.04 or ghcr.io/owner/name:tag`,
     );
+  if (text.length > MAX_LENGTH) throw invalid(`it is longer than ${MAX_LENGTH} characters`);
   if (text.includes("://")) throw invalid("it takes no scheme such as https://");
 
   const [named, digest] = splitAt(text, text.indexOf("@"));
@@ -50,6 +52,13 @@ export function formatReference({ registry, repository, tag, digest }: Reference
 /** Docker Hub goes by several names. This gives `docker.io` for all of them, and any other registry as it is. */
 export function canonicalRegistry(registry: string): string {
   return ["index.docker.io", "registry-1.docker.io"].includes(registry) ? "docker.io" : registry;
+}
+
+/** For an error: cut short, and without a login that was written in front of the host. */
+function shown(text: string): string {
+  // The "@" of a digest has no "/" after it.
+  const at = text.lastIndexOf("@", text.lastIndexOf("/"));
+  return (at > 0 ? `***${text.slice(at)}` : text).slice(0, MAX_NAME_LENGTH);
 }
 
 function splitAt(text: string, at: number): [string, string | undefined] {

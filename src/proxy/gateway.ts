@@ -1,4 +1,5 @@
 import type { Server } from "bun";
+import type { KeyRing } from "../access/key-ring.ts";
 import { ENVD_PORT } from "../api/constants.ts";
 import { errorResponse } from "../api/errors.ts";
 import { AenvError, kindOf, messageOf } from "../base/errors.ts";
@@ -44,7 +45,7 @@ export class Gateway {
     private readonly sandboxes: Sandboxes,
     private readonly roster: Roster,
     private readonly records: SandboxRecords,
-    private readonly isApiKey: (text: string) => boolean,
+    private readonly keys: KeyRing,
   ) {}
 
   /** Undefined if the request is not for a sandbox. It resolves to undefined once it has become a WebSocket. */
@@ -72,7 +73,9 @@ export class Gateway {
       const url = new URL(request.url).origin + route.target;
       return this.envd.handle(url === request.url ? request : new Request(url, request), guest);
     }
-    const isSecret = (value: string): boolean => this.isApiKey(value) || secretsMatch(value, record.accessToken);
+    // A client may still hold the token of another sandbox, such as this one's parent.
+    const isSecret = (value: string): boolean =>
+      Boolean(this.keys.verify(value) ?? this.records.idByToken(value)) || secretsMatch(value, record.trafficToken);
     const upstream = { agent: guest.agent, route, ingress: record.settings.ingress ?? {}, isSecret };
     const upgrading = request.headers.get("upgrade")?.toLowerCase() === "websocket";
     return upgrading ? proxyWebSocket(request, upstream, server) : proxyHttp(request, upstream);

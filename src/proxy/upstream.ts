@@ -7,6 +7,8 @@ import type { Ingress } from "../sandbox/record.ts";
 import { ID_HEADERS, PORT_HEADERS, type Route } from "./route.ts";
 
 export const TRAFFIC_TOKEN_HEADER = "e2b-traffic-access-token";
+const CREDENTIAL_HEADERS: string[] = ["x-api-key", "x-access-token", "authorization"];
+const MAX_CREDENTIAL_WORDS = 8;
 const HOP_BY_HOP: string[] = [
   "connection",
   "keep-alive",
@@ -37,8 +39,11 @@ export function withoutHopByHop(headers: Headers): Headers {
 export function headersFor(request: Request, { route, ingress, isSecret }: Upstream): Record<string, string> {
   const headers = withoutHopByHop(request.headers);
   for (const name of [...ID_HEADERS, ...PORT_HEADERS, TRAFFIC_TOKEN_HEADER]) headers.delete(name);
-  // A service in the guest may use these two names for keys of its own.
-  for (const name of ["x-api-key", "x-access-token"]) if (isSecret(headers.get(name) ?? "")) headers.delete(name);
+  // A service in the guest may use these names for keys of its own. A header that is sent twice arrives as a list.
+  for (const name of CREDENTIAL_HEADERS) {
+    const words = headers.get(name)?.split(/[\s,]+/, MAX_CREDENTIAL_WORDS);
+    if (words?.some(isSecret)) headers.delete(name);
+  }
   const { host, protocol } = new URL(request.url);
   const forwarded = { host, proto: protocol.slice(0, -1), method: request.method, uri: route.target };
   for (const [name, value] of Object.entries(forwarded)) {

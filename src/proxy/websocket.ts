@@ -5,7 +5,7 @@ import { AenvError, messageOf } from "../base/errors.ts";
 import { responseOf } from "./http.ts";
 import { headersFor, openUpstream, type Upstream } from "./upstream.ts";
 
-const MAX_MESSAGE: number = 64 << 20;
+export const MAX_MESSAGE: number = 64 << 20;
 /** Whoever sends is made to wait while this much has not been passed on. */
 const HIGH_WATER: number = 1 << 20;
 const Close = { normal: 1000, noStatus: 1005, abnormal: 1006, failed: 1011 } as const;

@@ -32,6 +32,7 @@ export function uploadRoutes({ uploads }: Node): AnyElysia {
         return new Response(null, { status: 200 });
       },
       {
+        parse: "none",
         query: Type.Object({ expires: Type.Optional(Type.String()), signature: Type.Optional(Type.String()) }),
         detail: { summary: "Upload a tar, plain or gzip. The URL is its own authorisation" },
       },

@@ -22,6 +22,7 @@ test.each([
   [undefined, { API_ADDR: "0.0.0.0:9" }, "http://127.0.0.1:9", "local"],
   [undefined, { AENV_URL: "localhost:9" }, "http://localhost:9", "local"],
   [undefined, { AENV_URL: "http://127.0.0.1.b.test" }, "http://127.0.0.1.b.test", undefined],
+  [undefined, { AENV_TLS_CERT: "cert.pem" }, "https://127.0.0.1:8000", "local"],
   [SAVED, {}, "https://a.test", "saved"],
   [SAVED, { AENV_API_KEY: "given" }, "https://a.test", "given"],
   [SAVED, { AENV_URL: "https://A.test/" }, "https://a.test", "saved"],
@@ -39,6 +40,16 @@ test("a wrong setting is named", () => {
   expect(() => resolveCredentials(host('apikey = "x"'))).toThrow(/credentials: .*"apikey"/);
   expect(() => resolveCredentials(host("api_key = 1"))).toThrow("api_key must be text");
   expect(() => resolveCredentials({ ...host(), AENV_URL: "ftp://a.test" })).toThrow("AENV_URL");
+});
+
+test("a saved CA serves only its own server, and a variable's serves any", () => {
+  const env = host('url = "https://a.test"\nca_file = "ca.pem"');
+  const other = { ...env, AENV_URL: "https://b.test" };
+  expect(resolveCredentials({ ...env, AENV_URL: "https://a.test", AENV_API_KEY: "given" }).caFile).toBe(
+    `${env.HOME}/.config/aenv/ca.pem`,
+  );
+  expect(resolveCredentials(other).caFile).toBeUndefined();
+  expect(resolveCredentials({ ...other, AENV_CA_FILE: " /b.pem " }).caFile).toBe("/b.pem");
 });
 
 test("saved credentials are private and read back", async () => {

@@ -1,0 +1,49 @@
+import { defineCommand } from "citty";
+import type { CreatedKey, ListedKey, NewKey } from "../../src/api/schemas/keys.ts";
+import { Api } from "../client/api.ts";
+import { route } from "../client/http.ts";
+import { forEachName } from "../output/each.ts";
+import { type Columns, printList } from "../output/list.ts";
+import { note, print } from "../output/streams.ts";
+import { relativeTime } from "../output/units.ts";
+import { outputFlag } from "../parse/common.ts";
+
+const COLUMNS: Columns<ListedKey> = {
+  ID: (key) => key.id,
+  NAME: (key) => key.name,
+  KEY: (key) => `${key.prefix}...`,
+  CREATED: (key) => relativeTime(key.createdAt),
+};
+
+const create = defineCommand({
+  meta: { name: "create", description: "Make a named API key, and print it this once" },
+  args: { name: { type: "positional", required: true, description: "Whom or what it is for" } },
+  async run({ args }): Promise<void> {
+    const request: NewKey = { name: args.name };
+    const { key } = await new Api().post<CreatedKey>("/api-keys", request);
+    await print(key);
+    await note("Keep this key now: the server cannot show it again");
+  },
+});
+
+const list = defineCommand({
+  meta: { name: "list", description: "List named API keys, oldest first" },
+  args: { output: outputFlag },
+  async run({ args }): Promise<void> {
+    await printList(await new Api().list<ListedKey>("/api-keys"), COLUMNS, args.output);
+  },
+});
+
+const revoke = defineCommand({
+  meta: { name: "revoke", description: "Revoke named API keys, at once" },
+  args: { name: { type: "positional", rest: "values", description: "Names or IDs" } },
+  async run({ args }): Promise<void> {
+    const api = new Api();
+    await forEachName(args._, (name) => api.delete(route`/api-keys/${name}`));
+  },
+});
+
+export default defineCommand({
+  meta: { name: "key", description: "Create, list and revoke API keys" },
+  subCommands: { create, list, ls: list, revoke },
+});
