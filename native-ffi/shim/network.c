@@ -1,6 +1,7 @@
 /* Network namespaces, and sockets inside them. A namespace is a descriptor: it ends with its last user. */
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <linux/netlink.h>
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <string.h>
@@ -10,6 +11,8 @@
 #include "shim.h"
 
 #define OWN_NAMESPACE "/proc/thread-self/ns/net"
+/* From linux/netfilter_ipv4.h, which clashes with the C library's headers. */
+#define SO_ORIGINAL_DST 80
 
 static long set(const char *path, const char *value) {
   int fd = open(path, O_WRONLY | O_CLOEXEC);
@@ -25,11 +28,11 @@ EXPORT long shim_namespace_create(void) {
   return result < 0 ? result : checked(open(OWN_NAMESPACE, O_RDONLY | O_CLOEXEC));
 }
 
-static long socket_in(int namespace, int type) {
+static long socket_in(int namespace, int family, int type, int protocol) {
   static __thread int home = -1;
   if (home < 0 && (home = open(OWN_NAMESPACE, O_RDONLY | O_CLOEXEC)) < 0) return -errno;
   if (setns(namespace, CLONE_NEWNET) < 0) return -errno;
-  long fd = checked(socket(AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  long fd = checked(socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol));
   /* Going on inside a sandbox's namespace would be worse than stopping. */
   if (setns(home, CLONE_NEWNET) < 0) __builtin_trap();
   return fd;
@@ -42,7 +45,7 @@ static struct sockaddr_in endpoint(const char *address, long port) {
 /* Starts a TCP connection. It has succeeded once the socket is writable and `shim_socket_error` gives 0. */
 EXPORT long shim_connect_in(long namespace, const char *address, long port) {
   struct sockaddr_in peer = endpoint(address, port);
-  long fd = socket_in(namespace, SOCK_STREAM);
+  long fd = socket_in(namespace, AF_INET, SOCK_STREAM, 0);
   if (fd < 0) return fd;
   setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
   return connect(fd, &peer, sizeof peer) < 0 && errno != EINPROGRESS ? fail_closing(fd) : fd;
@@ -51,13 +54,32 @@ EXPORT long shim_connect_in(long namespace, const char *address, long port) {
 /* A listening TCP socket, or with `datagrams` a bound UDP one. */
 EXPORT long shim_listen_in(long namespace, const char *address, long port, long datagrams) {
   struct sockaddr_in local = endpoint(address, port);
-  long fd = socket_in(namespace, datagrams ? SOCK_DGRAM : SOCK_STREAM);
+  long fd = socket_in(namespace, AF_INET, datagrams ? SOCK_DGRAM : SOCK_STREAM, 0);
   if (fd < 0) return fd;
   if (!datagrams) setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+  if (!datagrams) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
   return bind(fd, &local, sizeof local) < 0 || (!datagrams && listen(fd, 128) < 0) ? fail_closing(fd) : fd;
 }
 
 EXPORT long shim_accept(long fd) { return checked(accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)); }
+
+/* Where a redirected connection was meant to go: the address times 65536, plus the port. */
+EXPORT long shim_original_destination(long fd) {
+  struct sockaddr_in meant;
+  if (getsockopt(fd, IPPROTO_IP, SO_ORIGINAL_DST, &meant, &(socklen_t){sizeof meant}) < 0) return -errno;
+  return (long)ntohl(meant.sin_addr.s_addr) << 16 | ntohs(meant.sin_port);
+}
+
+/* A socket to the firewall of a namespace, or with -1 to the host's. */
+EXPORT long shim_netfilter_open(long namespace) {
+  if (namespace >= 0) return socket_in(namespace, AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER);
+  return checked(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_NETFILTER));
+}
+
+/* As a job: sends, takes the start of the first reply, and closes. The kernel has replied when `send` returns. */
+EXPORT long shim_netfilter_finish(long fd, const void *request, long size, void *reply, long room) {
+  return send(fd, request, size, 0) < 0 || recv(fd, reply, room, 0) < 0 ? fail_closing(fd) : checked(close(fd));
+}
 
 EXPORT long shim_socket_error(long fd) {
   int error;

@@ -1,28 +1,35 @@
 import { AenvError } from "../base/errors.ts";
+import { type EgressRules, Policy } from "../network/policy.ts";
 import { checkMountPath, checkUnique } from "../sandbox/mount-paths.ts";
 import type { SandboxSettings, VolumeMount } from "../sandbox/record.ts";
 import type { Machine } from "../vmm/vmm.ts";
 import { volumeIdOf } from "../volume/volumes.ts";
-import type { NewSandbox } from "./schemas/sandboxes.ts";
+import { Network, type NetworkUpdate, type NewSandbox } from "./schemas/sandboxes.ts";
 import { refuseFields } from "./unsupported.ts";
 
-const INGRESS_FIELDS: string[] = ["allowPublicTraffic", "maskRequestHost", "httpsPorts", "exposeLocalhostPorts"];
-
 /** Any rule for the network that is not known is refused, since ignoring one would let traffic through. */
-export function refuseNetworkRules(network: unknown, known: string[] = []): void {
-  const { allow_internet_access: internet, ...rest } = (network ?? {}) as Record<string, unknown>;
-  if (internet === false) throw new AenvError("invalid", "aenv does not support allow_internet_access: false");
+export function refuseUnknownRules(network: unknown, { properties }: typeof Network | typeof NetworkUpdate): void {
+  const fields = Object.entries(typeof network === "object" ? (network ?? {}) : {});
+  const unknown = fields.filter(([field]) => !Object.hasOwn(properties, field));
+  // Here false asks for something too, as in a misplaced allowInternetAccess.
   refuseFields(
-    rest,
-    Object.keys(rest).filter((field) => !known.includes(field)),
+    Object.fromEntries(unknown.map(([field, value]) => [field, value === false || value])),
+    unknown.map(([field]) => field),
   );
 }
 
 /** For a create's body, before unknown fields are dropped from it. */
 export function refuseUnsupported(body: unknown): void {
-  const { network, allow_internet_access } = (body ?? {}) as { network?: object; allow_internet_access?: unknown };
   refuseFields(body, ["mcp", "iam", "secrets", "pausedRetentionSeconds"]);
-  refuseNetworkRules({ ...network, allow_internet_access }, INGRESS_FIELDS);
+  refuseUnknownRules((body as { network?: unknown } | undefined)?.network, Network);
+}
+
+/** Undefined if there are none. Throws if they make no sense. */
+export function egressOf({ allowOut, denyOut, allow_internet_access }: NetworkUpdate): EgressRules | undefined {
+  if (allow_internet_access !== false && !allowOut?.length && !denyOut?.length) return undefined;
+  const rules = { allowInternetAccess: allow_internet_access, allowOut, denyOut };
+  new Policy(rules);
+  return rules;
 }
 
 /** A restored guest has the size that it was captured with. */
@@ -57,6 +64,8 @@ export function settingsOf(body: Omit<NewSandbox, "templateID">, defaultTimeout:
       throw new AenvError("invalid", `envVars: ${JSON.stringify(name.slice(0, 80))} cannot be an environment variable`);
     }
   }
+  const { allowOut, denyOut, ...ingress } = body.network ?? {};
+  const internet = body.allow_internet_access !== false && body.allowInternetAccess !== false;
   return {
     metadata: body.metadata ?? {},
     envVars: body.envVars ?? {},
@@ -66,7 +75,8 @@ export function settingsOf(body: Omit<NewSandbox, "templateID">, defaultTimeout:
     autoResume: body.autoResume?.enabled,
     idleSeconds: body.idleTimeout,
     timeoutSeconds: body.timeout ?? defaultTimeout,
-    ingress: body.network,
+    ingress: body.network && ingress,
+    egress: egressOf({ allowOut, denyOut, allow_internet_access: internet }),
     volumeMounts: body.volumeMounts && volumeMountsOf(body.volumeMounts),
   };
 }

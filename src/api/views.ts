@@ -67,13 +67,14 @@ export class Views {
   }
 
   detail(record: SandboxRecord): SandboxDetail {
-    const { onTimeout, autoResume = false, ingress } = record.settings;
+    const { onTimeout, autoResume = false, ingress, egress } = record.settings;
+    const { allowInternetAccess = true, ...lists } = egress ?? {};
     return {
       ...this.listed(record),
       ...this.sandbox(record),
-      allowInternetAccess: true,
+      allowInternetAccess,
       dormant: record.dormant,
-      network: ingress,
+      network: egress ? { ...ingress, ...lists } : ingress,
       interruption: record.interruption ?? undefined,
       lifecycle: { onTimeout, autoResume },
     };

@@ -7,13 +7,25 @@ const FIRST_PATIENCE_MS = 250;
 const LONGEST_PATIENCE_MS = 4000;
 const REFUSED_PAUSE_MS = 10;
 
+/** A descriptor that is connected from inside a namespace, or why not. */
+export async function connectIn(
+  shim: Shim,
+  namespace: number,
+  { address, port }: { address: string; port: number },
+  patience: AbortSignal,
+): Promise<number | "refused" | "silent"> {
+  using socket = new Descriptor(shim.call("connect_in", namespace, address, port));
+  if (!(await shim.ready(socket.fd, "write", patience))) return "silent";
+  return shim.raw.socket_error(socket.fd) === 0 ? socket.release() : "refused";
+}
+
 /** Connects to the agent of the guest in a namespace, until it accepts or `signal` aborts. */
 export async function dialAgent(shim: Shim, namespace: number, signal: AbortSignal): Promise<Socket> {
+  const agent = { address: LINK.guestAddress, port: LINK.agentPort };
   for (let patience = FIRST_PATIENCE_MS; ; patience = Math.min(2 * patience, LONGEST_PATIENCE_MS)) {
     signal.throwIfAborted();
-    using socket = new Descriptor(shim.call("connect_in", namespace, LINK.guestAddress, LINK.agentPort));
-    const answered = await shim.ready(socket.fd, "write", AbortSignal.any([signal, AbortSignal.timeout(patience)]));
-    if (answered && shim.raw.socket_error(socket.fd) === 0) return adoptSocket(socket.release());
-    if (answered) await Bun.sleep(REFUSED_PAUSE_MS);
+    const outcome = await connectIn(shim, namespace, agent, AbortSignal.any([signal, AbortSignal.timeout(patience)]));
+    if (typeof outcome === "number") return adoptSocket(outcome);
+    if (outcome === "refused") await Bun.sleep(REFUSED_PAUSE_MS);
   }
 }

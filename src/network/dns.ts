@@ -1,73 +1,50 @@
-/** Answers a guest's DNS queries at its gateway by asking the host's resolvers, which may be on the host's loopback. */
-import { createSocket } from "node:dgram";
-import { once } from "node:events";
-import { connect, isIPv6 } from "node:net";
-import { adoptSocket, Descriptor, type Shim } from "../../native-ffi/shim/shim.ts";
+/** Answers a guest's DNS queries at its gateway, by asking the host's resolvers what its rules let it ask. */
+import { adoptSocket, type Shim } from "../../native-ffi/shim/shim.ts";
 import { LINK } from "../guest/link.ts";
+import { Code, HEADER_BYTES, questionOf, replyTo } from "./dns-message.ts";
+import { Listener, send } from "./listener.ts";
+import { HOST_NAME, type Policy } from "./policy.ts";
+import { Reader } from "./reader.ts";
+import { framed, type Resolvers, readFramed, type Transport } from "./resolvers.ts";
+import { Port } from "./slot-rules.ts";
 
-export interface Resolver {
-  address: string;
-  port: number;
-}
-
-const PORT = 53;
-const HEADER_BYTES = 12;
 const MAX_QUERY = 4096;
 const SOCKADDR_BYTES = 16;
-const MAX_IN_FLIGHT = 64;
-const UPSTREAM_MS = 2000;
+const MAX_DATAGRAMS = 64;
+const MAX_STREAMS = 16;
 const IDLE_MS = 10_000;
-const Flags = { at: 2, response: 0x8000, recursionAvailable: 0x80, serverFailure: 2 } as const;
-
-function failure(query: Buffer): Buffer {
-  const reply = Buffer.from(query);
-  const flags = (query.readUInt16BE(Flags.at) & 0x7f00) | Flags.response | Flags.recursionAvailable;
-  reply.writeUInt16BE(flags | Flags.serverFailure, Flags.at);
-  return reply;
-}
-
-async function ask({ address, port }: Resolver, query: Buffer): Promise<Buffer | undefined> {
-  const socket = createSocket(isIPv6(address) ? "udp6" : "udp4");
-  try {
-    socket.connect(port, address, (error?: Error) => (error ? socket.emit("error", error) : socket.send(query)));
-    const [reply] = await once(socket, "message", { signal: AbortSignal.timeout(UPSTREAM_MS) });
-    return reply as Buffer;
-  } catch {
-    return undefined;
-  } finally {
-    socket.on("error", () => {}).close();
-  }
-}
 
 export class DnsForwarder implements Disposable {
-  private readonly stopped = new AbortController();
-  private readonly sockets = new DisposableStack();
-  private inFlight = 0;
+  private readonly listeners: DisposableStack;
 
   constructor(
     private readonly shim: Shim,
     namespace: number,
-    private readonly resolvers: Resolver[],
+    private readonly resolvers: Resolvers,
+    private readonly policy: () => Policy,
   ) {
-    const listen = (datagrams: number): number =>
-      this.sockets.use(new Descriptor(shim.call("listen_in", namespace, LINK.gatewayAddress, PORT, datagrams))).fd;
-    void this.serve(listen(1), (fd) => this.answerDatagram(fd));
-    void this.serve(listen(0), (fd) => this.answerStream(fd));
+    using listeners = new DisposableStack();
+    const datagrams = listeners.use(new Listener(shim, namespace, Port.dns, "udp"));
+    const streams = listeners.use(new Listener(shim, namespace, Port.dns, "tcp"));
+    void datagrams.serve(MAX_DATAGRAMS, (fd) => this.answerDatagram(fd));
+    void streams.accept(MAX_STREAMS, (fd) => this.answerStream(fd));
+    this.listeners = listeners.move();
   }
 
   [Symbol.dispose](): void {
-    this.stopped.abort();
-    this.sockets.dispose();
+    this.listeners.dispose();
   }
 
-  /** A guest that asks too much at once waits in its socket's queue, and costs the server nothing more. */
-  private async serve(fd: number, answer: (fd: number) => Promise<void>): Promise<void> {
-    const { signal } = this.stopped;
-    while ((await this.shim.ready(fd, "read", signal)) && !signal.aborted) {
-      this.inFlight++;
-      const answered = answer(fd).finally(() => this.inFlight--);
-      if (this.inFlight >= MAX_IN_FLIGHT) await answered;
+  private async answer(message: Buffer, transport: Transport): Promise<Buffer> {
+    const question = questionOf(message);
+    if (question?.name === HOST_NAME) {
+      return replyTo(question.query, Code.ok, question.wantsAddress ? LINK.gatewayAddress : undefined);
     }
+    const policy = this.policy();
+    const query = policy.filtersDns ? question && policy.resolves(question.name) && question.query : message;
+    // Some clients take "refused" as a reason to try again, for seconds.
+    if (!query) return replyTo(question?.query ?? message, Code.noSuchName);
+    return (await this.resolvers.ask(query, transport)) ?? replyTo(query, Code.serverFailure);
   }
 
   private async answerDatagram(fd: number): Promise<void> {
@@ -75,25 +52,21 @@ export class DnsForwarder implements Disposable {
     const received = Buffer.allocUnsafe(MAX_QUERY);
     const size = this.shim.raw.receive_from(fd, received, received.length, peer);
     if (size < HEADER_BYTES) return;
-    const query = received.subarray(0, size);
-    let reply: Buffer | undefined;
-    for (const resolver of this.resolvers) reply ??= await ask(resolver, query);
-    reply ??= failure(query);
-    if (!this.stopped.signal.aborted) this.shim.raw.send_to(fd, reply, reply.length, peer);
+    const reply = await this.answer(received.subarray(0, size), "udp");
+    if (!this.listeners.disposed) this.shim.raw.send_to(fd, reply, reply.length, peer);
   }
 
-  private async answerStream(listener: number): Promise<void> {
-    const fd = this.shim.raw.accept(listener);
-    if (fd < 0) return;
-    const guest = adoptSocket(fd);
-    const [resolver] = this.resolvers;
-    const ends = resolver ? [guest, connect(resolver.port, resolver.address)] : [guest];
-    const closed = Promise.withResolvers<void>();
-    for (const end of ends)
-      end.on("error", closed.resolve).on("close", closed.resolve).setTimeout(IDLE_MS, closed.resolve);
-    if (ends[1]) guest.pipe(ends[1]).pipe(guest);
-    else closed.resolve();
-    await closed.promise;
-    for (const end of ends) end.destroy();
+  private async answerStream(fd: number): Promise<void> {
+    const guest = adoptSocket(fd, true).on("error", () => {});
+    guest.setTimeout(IDLE_MS, () => guest.destroy());
+    try {
+      for (const reader = Reader.of(guest); ; ) {
+        const query = await readFramed(reader);
+        if (query.length < HEADER_BYTES || query.length > MAX_QUERY || this.listeners.disposed) return;
+        await send(guest, framed(await this.answer(query, "tcp")));
+      }
+    } finally {
+      guest.destroy();
+    }
   }
 }

@@ -1,26 +1,19 @@
 /** What a server sets up once in the host's own namespace: an address pool and a firewall table. */
+
 import { readFileSync, writeFileSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
 import { AenvError } from "../base/errors.ts";
+import type { Logger } from "../base/log.ts";
 import { formatAddress, overlaps, parseRange, type Range } from "./addresses.ts";
+import { Firewall } from "./firewall.ts";
+import { isLoopback, type Opening } from "./openings.ts";
 import type { NetworkTools } from "./tools.ts";
 
 export const POOL_SIZE: number = 2 ** 16;
+const HOST_SLOT = 1;
 const FORWARDING = "/proc/sys/net/ipv4/ip_forward";
 /** A route this wide or wider is a way out, as VPNs install, and not a network in use. */
 const WIDEST_NETWORK: number = 2 ** 24;
-
-/** Private, link-local and otherwise special ranges, cloud metadata services among them. */
-export const NEVER_REACHABLE: string[] = [
-  "0.0.0.0/8",
-  "10.0.0.0/8",
-  "100.64.0.0/10",
-  "127.0.0.0/8",
-  "169.254.0.0/16",
-  "172.16.0.0/12",
-  "192.0.0.0/24",
-  "192.168.0.0/16",
-  "224.0.0.0/3",
-];
 
 function* candidatePools(): Generator<Range> {
   const blocks = [
@@ -33,24 +26,32 @@ function* candidatePools(): Generator<Range> {
   }
 }
 
-export class HostNetwork {
+function prefixOf(tag: string): string {
+  return `ae${tag}`;
+}
+
+/** Disposing leaves the host as it is, for the guests that run on. */
+export class HostNetwork implements AsyncDisposable {
   private constructor(
     private readonly tools: NetworkTools,
     private readonly tag: string,
     private readonly pool: Range,
+    private readonly firewall: Firewall,
+    private readonly opensLoopback: boolean,
   ) {}
 
   /** `tag` is six hex digits that stand for the server's home. Finds again what an earlier run left. */
-  static async open(tools: NetworkTools, tag: string): Promise<HostNetwork> {
-    const host = new HostNetwork(tools, tag, await claimPool(tools, metricOf(tag)));
-    await tools.nft(host.ruleset());
+  static async open(tools: NetworkTools, tag: string, openings: Opening[], log: Logger): Promise<HostNetwork> {
+    const pool = await claimPool(tools, metricOf(tag));
+    const addresses = { pool: `${formatAddress(pool.first)}/16`, address: formatAddress(pool.first + HOST_SLOT) };
     if (readFileSync(FORWARDING, "utf8").trim() !== "1") writeFileSync(FORWARDING, "1");
-    return host;
+    const rules = { table: `inet aenv_${tag}`, prefix: prefixOf(tag), ...addresses, openings };
+    return new HostNetwork(tools, tag, pool, await Firewall.open(tools, rules, log), openings.some(isLoopback));
   }
 
   /** The host's address on every sandbox's link. */
   get address(): string {
-    return this.addressOf(1);
+    return this.addressOf(HOST_SLOT);
   }
 
   addressOf(slot: number): string {
@@ -59,6 +60,11 @@ export class HostNetwork {
 
   linkOf(slot: number): string {
     return `${this.prefix}${slot.toString(16).padStart(4, "0")}`;
+  }
+
+  /** The kernel takes a link's packets to the loopback only if told to. The firewall still picks the ports. */
+  async prepareLink(slot: number): Promise<void> {
+    if (this.opensLoopback) await writeFile(`/proc/sys/net/ipv4/conf/${this.linkOf(slot)}/route_localnet`, "1");
   }
 
   /** The slots whose links exist. */
@@ -70,40 +76,16 @@ export class HostNetwork {
 
   /** For when no sandbox runs. Forwarding stays on, since something else may rely on it by now. */
   async remove(): Promise<void> {
-    await this.tools.nft(`delete table ${this.table}\n`);
+    await this.firewall.remove();
     await this.tools.ip([`route del unreachable ${this.addressOf(0)}/16 metric ${metricOf(this.tag)}`]);
   }
 
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.firewall[Symbol.asyncDispose]();
+  }
+
   private get prefix(): string {
-    return `ae${this.tag}`;
-  }
-
-  private get table(): string {
-    return `inet aenv_${this.tag}`;
-  }
-
-  private ruleset(): string {
-    const links = `"${this.prefix}*"`;
-    return `
-      table ${this.table}
-      delete table ${this.table}
-      table ${this.table} {
-        chain input {
-          type filter hook input priority filter - 10
-          iifname ${links} reject with icmpx admin-prohibited
-        }
-        chain forward {
-          type filter hook forward priority filter - 10
-          oifname ${links} ct state != { established, related } drop
-          iifname ${links} meta nfproto ipv6 drop
-          iifname ${links} ip daddr { ${NEVER_REACHABLE.join(", ")} } reject with icmpx admin-prohibited
-        }
-        chain postrouting {
-          type nat hook postrouting priority srcnat
-          ip saddr ${this.addressOf(0)}/16 masquerade
-        }
-      }
-    `;
+    return prefixOf(this.tag);
   }
 }
 

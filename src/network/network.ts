@@ -7,8 +7,11 @@ import type { Logger } from "../base/log.ts";
 import { WarmPool } from "../base/pool.ts";
 import { LINK } from "../guest/link.ts";
 import { dialAgent } from "./dial.ts";
-import { DnsForwarder, type Resolver } from "./dns.ts";
+import { Egress } from "./egress.ts";
 import { type HostNetwork, POOL_SIZE } from "./host.ts";
+import type { EgressRules } from "./policy.ts";
+import type { Resolvers } from "./resolvers.ts";
+import { slotRules, UPLINK } from "./slot-rules.ts";
 import type { NetworkTools } from "./tools.ts";
 
 /** A namespace with a tap for one guest, and a way out through the host. It serves one run of one sandbox. */
@@ -16,22 +19,13 @@ export interface Slot extends AsyncDisposable {
   readonly index: number;
   readonly namespace: number;
   dial(signal: AbortSignal): Promise<Socket>;
+  /** Replaces its egress rules, of which a new slot has none. One call at a time. */
+  restrict(rules: EgressRules | undefined): Promise<void>;
 }
 
 /** 0 is the pool's own address, and 1 the host's. */
 const FIRST_SLOT = 2;
 const WARM_SLOTS = 8;
-const UPLINK = "uplink";
-
-/** Every guest has the same address, so whatever it sends, from whatever source, leaves under its slot's. */
-const SLOT_RULES = `
-  table ip aenv {
-    chain postrouting {
-      type nat hook postrouting priority srcnat
-      oifname "${UPLINK}" masquerade
-    }
-  }
-`;
 
 export class Network implements AsyncDisposable {
   private readonly used = new Set<number>();
@@ -42,7 +36,7 @@ export class Network implements AsyncDisposable {
   constructor(
     private readonly tools: NetworkTools,
     private readonly host: HostNetwork,
-    private readonly resolvers: Resolver[],
+    private readonly resolvers: Resolvers,
     /** The slots whose links an earlier server left. */
     private readonly inherited: Set<number>,
     log: Logger,
@@ -60,12 +54,12 @@ export class Network implements AsyncDisposable {
     this.warm.refill();
   }
 
-  /** The slot that an earlier server gave to the process `pid`. */
+  /** The slot that an earlier server gave to the process `pid`. Nothing works by name until `restrict` is called. */
   adopt(index: number, pid: number): Slot {
     using cleanup = new DisposableStack();
     const namespace = cleanup.use(new Descriptor(openSync(`/proc/${pid}/ns/net`, "r")));
     this.inherited.delete(index);
-    return this.slot(index, namespace.fd, cleanup);
+    return this.slot(index, namespace.fd, cleanup, true);
   }
 
   /** Removes the links of slots that nobody adopted. */
@@ -77,7 +71,7 @@ export class Network implements AsyncDisposable {
 
   /** Slots that are in use stay as they are. */
   async [Symbol.asyncDispose](): Promise<void> {
-    await this.warm[Symbol.asyncDispose]();
+    await Promise.all([this.warm[Symbol.asyncDispose](), this.host[Symbol.asyncDispose]()]);
     await Promise.all(this.removals);
   }
 
@@ -102,6 +96,7 @@ export class Network implements AsyncDisposable {
         `address add ${host.address} peer ${address} dev ${link}`,
         `link set ${link} up`,
       ]);
+      await host.prepareLink(index);
       const inside = [
         "link set lo up",
         `tuntap add ${LINK.tap} mode tap`,
@@ -115,8 +110,8 @@ export class Network implements AsyncDisposable {
       await tools.ip(inside, namespace);
     };
     try {
-      await allFinished([wire(), tools.nft(SLOT_RULES, namespace)]);
-      return this.slot(index, namespace, cleanup);
+      await allFinished([wire(), tools.nft(slotRules(host.address), namespace)]);
+      return this.slot(index, namespace, cleanup, false);
     } catch (error) {
       this.removeLink(index);
       throw error;
@@ -124,15 +119,17 @@ export class Network implements AsyncDisposable {
   }
 
   /** Takes over what `parts` holds. */
-  private slot(index: number, namespace: number, parts: DisposableStack): Slot {
-    const { shim } = this.tools;
-    parts.use(new DnsForwarder(shim, namespace, this.resolvers));
+  private slot(index: number, namespace: number, parts: DisposableStack, adopted: boolean): Slot {
+    const { tools, resolvers, host } = this;
+    const egress = parts.use(new Egress({ tools, resolvers, namespace, firewall: slotRules(host.address) }));
+    if (!adopted) egress.open();
     parts.defer(() => this.removeLink(index));
     const owned = parts.move();
     return {
       index,
       namespace,
-      dial: (signal) => dialAgent(shim, namespace, signal),
+      dial: (signal) => dialAgent(tools.shim, namespace, signal),
+      restrict: (rules) => egress.restrict(rules),
       [Symbol.asyncDispose]: async () => owned.dispose(),
     };
   }

@@ -27,11 +27,22 @@ export class NetworkTools {
 
   /** What `ip -json` lists on the host. */
   async list<Item>(...args: string[]): Promise<Item[]> {
-    const output = await Bun.spawn([this.ipProgram, "-json", ...args], { stderr: "ignore" }).stdout.text();
-    return JSON.parse(output || "[]") as Item[];
+    return JSON.parse((await this.read([this.ipProgram, "-json", ...args])) || "[]") as Item[];
   }
 
-  private async run(argv: string[], input: string, namespace?: number): Promise<void> {
+  /** A chain of the host's, as "family table chain", with its rules' handles. Undefined if there is none. */
+  listChain(chain: string): Promise<string | undefined> {
+    return this.read([this.nftProgram, "--handle", "list", "chain", ...chain.split(" ")]);
+  }
+
+  /** What a program prints, unless it fails. */
+  async read(argv: string[]): Promise<string | undefined> {
+    const child = Bun.spawn(argv, { stderr: "ignore" });
+    const [output, status] = await Promise.all([child.stdout.text(), child.exited]);
+    return status === 0 ? output : undefined;
+  }
+
+  async run(argv: string[], input?: string, namespace?: number): Promise<void> {
     const child = await Child.spawn(this.shim, { argv, input, namespace });
     if ((await child.finished()) === 0) return;
     throw new AenvError("internal", `${argv[0]} failed: ${child.output.trim().replace(/\s+/g, " ")}`);

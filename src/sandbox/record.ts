@@ -1,5 +1,6 @@
 import type { Drive } from "../catalog/manifest.ts";
 import type { sandboxes } from "../db/schema.ts";
+import type { EgressRules } from "../network/policy.ts";
 
 /** Who may reach a sandbox's ports through the proxy, and how they are spoken to. */
 export interface Ingress {
@@ -32,6 +33,7 @@ export interface SandboxSettings {
   /** It becomes dormant after this long without traffic or work; 0 for never. */
   idleSeconds?: number;
   ingress?: Ingress;
+  egress?: EgressRules;
   volumeMounts?: VolumeMount[];
   /** The lifetime that it was last given, which a fork gets too. */
   timeoutSeconds: number;

@@ -4,6 +4,7 @@ import { checkName, DEFAULT_TAG } from "../catalog/names.ts";
 import type { HeldSnapshot } from "../catalog/snapshots.ts";
 import type { Tagged, Templates } from "../catalog/templates.ts";
 import type { Guest } from "../guest/command.ts";
+import type { EgressRules } from "../network/policy.ts";
 import { defaultsOf } from "./identity.ts";
 import type { Parent, SandboxRecord, SandboxSettings } from "./record.ts";
 import type { Roster } from "./roster.ts";
@@ -142,6 +143,10 @@ export class Sandboxes {
       if (!record.dormant) this.roster.instanceOf(record);
       this.transitions.reschedule(record, seconds, mode);
     });
+  }
+
+  setEgress(id: string, rules: EgressRules | undefined): Promise<void> {
+    return this.roster.change(id, "change the network of", (record) => this.transitions.restrict(record, rules));
   }
 
   delete(id: string): Promise<void> {

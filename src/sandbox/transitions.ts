@@ -1,8 +1,11 @@
+import { messageOf } from "../base/errors.ts";
 import { randomId, randomToken } from "../base/ids.ts";
 import type { Snapshot } from "../catalog/manifest.ts";
 import type { HeldSnapshot, Snapshots } from "../catalog/snapshots.ts";
 import type { Database } from "../db/database.ts";
 import type { Admission } from "../density/admission.ts";
+import type { Slot } from "../network/network.ts";
+import type { EgressRules } from "../network/policy.ts";
 import type { VolumeMounts } from "../volume/mounts.ts";
 import type { Capturer } from "./capture.ts";
 import { Deadlines } from "./deadlines.ts";
@@ -159,17 +162,44 @@ export class Transitions {
     return changed;
   }
 
-  /** Takes charge of a sandbox that is running, or without an instance is dormant. */
-  track({ id, endAt }: Pick<SandboxRecord, "id" | "endAt">, instance?: Instance): void {
-    if (instance) this.parts.roster.track(id, instance);
-    this.deadlines.set(id, endAt);
-    instance?.agent.closed.addEventListener("abort", () => this.deadlines.clear(id));
+  /** Replaces its egress rules. A paused sandbox has them from its resume on. */
+  async restrict(record: SandboxRecord, egress: EgressRules | undefined): Promise<void> {
+    const { records, roster, events, db } = this.parts;
+    const slot = roster.running.get(record.id)?.slot;
+    await slot?.restrict(egress);
+    try {
+      // Writing `run` is what sends a paused sandbox to the store again.
+      records.update(record, { settings: { ...record.settings, egress }, run: record.run });
+    } catch (error) {
+      await slot?.restrict(record.settings.egress);
+      throw error;
+    }
+    events.announce(record.id, "was given new egress rules");
+    await db.sync();
+  }
+
+  /** Takes charge of a sandbox that an earlier server left running, or without an instance dormant. */
+  track(record: Pick<SandboxRecord, "id" | "endAt">, instance?: Instance): void {
+    const { roster, events } = this.parts;
+    this.watch(record, instance);
+    if (!instance) return;
+    void roster.background(record.id, ({ id, settings }) =>
+      instance.slot
+        .restrict(settings.egress)
+        .catch((error: unknown) => events.announce(id, `has no DNS: ${messageOf(error)}`, "error")),
+    );
   }
 
   /** Stops acting on sandboxes, and waits for what is under way. They keep running. */
   async detach(): Promise<void> {
     this.deadlines.close();
     await this.parts.roster.idle();
+  }
+
+  private watch({ id, endAt }: Pick<SandboxRecord, "id" | "endAt">, instance?: Instance): void {
+    if (instance) this.parts.roster.track(id, instance);
+    this.deadlines.set(id, endAt);
+    instance?.agent.closed.addEventListener("abort", () => this.deadlines.clear(id));
   }
 
   /** Starts a guest when the host has room for it, and keeps it only if `commit` succeeds. */
@@ -183,10 +213,13 @@ export class Transitions {
     using _admitted = await admission.admit(signal);
     using plan = mounts.plan(owner, snapshot.manifest);
     await using cleanup = new AsyncDisposableStack();
-    const instance = cleanup.use(await launcher.start(snapshot, identityOf(owner, snapshot.manifest), plan.drives));
+    const { egress } = owner.settings;
+    const restrict = egress && ((slot: Slot): Promise<void> => slot.restrict(egress));
+    const identity = identityOf(owner, snapshot.manifest);
+    const instance = cleanup.use(await launcher.start(snapshot, identity, plan.drives, restrict));
     const record = await commit(instance, plan.settings);
     cleanup.move();
-    this.track(record, instance);
+    this.watch(record, instance);
     return record;
   }
 

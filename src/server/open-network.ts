@@ -3,6 +3,7 @@ import type { Shim } from "../../native-ffi/shim/shim.ts";
 import type { Logger } from "../base/log.ts";
 import { HostNetwork } from "../network/host.ts";
 import { Network } from "../network/network.ts";
+import { Resolvers } from "../network/resolvers.ts";
 import { NetworkTools } from "../network/tools.ts";
 import type { Home } from "./home.ts";
 import type { Config } from "./settings.ts";
@@ -14,8 +15,11 @@ export async function openNetwork(
   whenEmpty: (takeDown: () => unknown) => void,
 ): Promise<Network> {
   const tools = new NetworkTools(shim);
-  const host = await HostNetwork.open(tools, home.tag);
+  const host = await HostNetwork.open(tools, home.tag, config.egressAllow ?? [], log);
   whenEmpty(() => host.remove());
-  const resolvers = config.dnsServers ?? getServers().map(resolverAddress);
-  return new Network(tools, host, resolvers, new Set(await host.slots()), log);
+  const resolvers = new Resolvers(config.dnsServers ?? getServers().map(resolverAddress));
+  const inherited = await host.slots();
+  // The openings may have changed. A link that fails here has gone with its sandbox.
+  await Promise.allSettled(inherited.map((slot) => host.prepareLink(slot)));
+  return new Network(tools, host, resolvers, new Set(inherited), log);
 }

@@ -4,7 +4,7 @@ import { checkMountPath, checkSubPath, checkUnique } from "../../sandbox/mount-p
 import type { Node } from "../../server/node.ts";
 import { DEFAULT_SHAPE } from "../../template/builds.ts";
 import { Idempotency } from "../idempotency.ts";
-import { refuseNetworkRules, refuseUnsupported, settingsOf } from "../sandbox-settings.ts";
+import { refuseUnsupported, settingsOf } from "../sandbox-settings.ts";
 import * as schema from "../schemas/sandboxes.ts";
 import { refuseFields } from "../unsupported.ts";
 import { Views } from "../views.ts";
@@ -46,7 +46,6 @@ export function coldRoutes(node: Node): AnyElysia {
       transform: ({ body }) => {
         refuseUnsupported(body);
         refuseFields(body, ["extraBootArgs"]);
-        refuseNetworkRules({ allow_internet_access: (body as { allowInternetAccess?: unknown }).allowInternetAccess });
       },
       detail: { summary: "Boot a sandbox from an image, with no template" },
     },

@@ -5,7 +5,7 @@ import type { Node } from "../../server/node.ts";
 import { errorBody } from "../errors.ts";
 import { Idempotency } from "../idempotency.ts";
 import { filterOf } from "../sandbox-query.ts";
-import { refuseNetworkRules, refuseResize, refuseUnsupported, settingsOf } from "../sandbox-settings.ts";
+import { egressOf, refuseResize, refuseUnknownRules, refuseUnsupported, settingsOf } from "../sandbox-settings.ts";
 import * as schema from "../schemas/sandboxes.ts";
 import { refuseFields } from "../unsupported.ts";
 import { noContent, paged, Views } from "../views.ts";
@@ -120,12 +120,12 @@ export function sandboxRoutes(node: Node): AnyElysia {
     )
     .put(
       "/sandboxes/:id/network",
-      ({ params, body }) => {
-        sandboxes.get(params.id);
-        refuseNetworkRules(body);
-        return noContent();
+      ({ params, body }) => sandboxes.setEgress(params.id, egressOf(body)).then(noContent),
+      {
+        body: schema.NetworkUpdate,
+        transform: ({ body }) => refuseUnknownRules(body, schema.NetworkUpdate),
+        detail: { summary: "Replace the egress rules. A field that is left out is cleared" },
       },
-      { body: Type.Unknown(), detail: { summary: "Replace the egress rules. Only an empty set is supported" } },
     )
     .put(
       "/sandboxes/:id/paused-retention",

@@ -1,4 +1,5 @@
 import { type Static, Type } from "@sinclair/typebox";
+import { MAX_ENTRIES } from "../../network/policy.ts";
 import { MAX_DRIVES, SPARE_DISKS } from "../../vmm/vmm.ts";
 import { ApiError, CpuCount, DiskSizeMB, MemoryMB, PageQuery, Seconds, Size, StringMap, Timestamp } from "./common.ts";
 import { Durability } from "./storage.ts";
@@ -48,7 +49,20 @@ export const ListedSandbox = Type.Object({
 });
 export type ListedSandbox = Static<typeof ListedSandbox>;
 
-const Network = Type.Object({
+const Destinations = Type.Optional(
+  Type.Array(Type.String({ maxLength: 300 }), {
+    maxItems: MAX_ENTRIES,
+    description: "Addresses, CIDR ranges and domains. What is allowed wins over what is denied",
+  }),
+);
+const Egress = { allowOut: Destinations, denyOut: Destinations };
+const Internet = Type.Optional(Type.Boolean({ description: "If false, it is as if denyOut had 0.0.0.0/0" }));
+
+export const NetworkUpdate = Type.Object({ ...Egress, allow_internet_access: Internet });
+export type NetworkUpdate = Static<typeof NetworkUpdate>;
+
+export const Network = Type.Object({
+  ...Egress,
   allowPublicTraffic: Type.Optional(Type.Boolean({ description: "If false, its ports need the traffic token" })),
   maskRequestHost: Type.Optional(
     Type.String({ pattern: "^[\\w.:{$}\\[\\]-]{1,255}$", description: "The Host that its ports see" }),
@@ -90,6 +104,8 @@ export const NewSandbox = Type.Object({
   ),
   autoPauseMemory: Memory,
   autoResume: Type.Optional(Type.Object({ enabled: Type.Boolean({ description: "Traffic resumes it" }) })),
+  allow_internet_access: Internet,
+  allowInternetAccess: Internet,
   network: Type.Optional(Network),
   secure: Type.Optional(Type.Boolean({ description: "Commands and files need the access token. True unless set" })),
   metadata: Type.Optional(StringMap),

@@ -1,0 +1,85 @@
+/** The server's own firewall table in the host's namespace. No rule of a sandbox's can open what it closes. */
+import { formatAddress } from "./addresses.ts";
+import { isLoopback, type Opening } from "./openings.ts";
+import { REFUSE } from "./slot-rules.ts";
+
+/** Private, link-local and otherwise special ranges, cloud metadata services among them. */
+const NEVER_REACHABLE: string[] = [
+  "0.0.0.0/8",
+  "10.0.0.0/8",
+  "100.64.0.0/10",
+  "127.0.0.0/8",
+  "168.63.129.16",
+  "169.254.0.0/16",
+  "172.16.0.0/12",
+  "192.0.0.0/24",
+  "192.168.0.0/16",
+  "224.0.0.0/3",
+];
+const TRANSPORT = "meta l4proto { tcp, udp }";
+
+export interface HostRules {
+  table: string;
+  /** What the names of the sandboxes' links start with. */
+  prefix: string;
+  pool: string;
+  /** The host's address on each link, where guests' connections to their gateway arrive. */
+  address: string;
+  openings: Opening[];
+}
+
+export function hostRules({ table, prefix, pool, address, openings }: HostRules): string {
+  const links = `"${prefix}*"`;
+  const pairs: string[] = [];
+  const ranges: string[] = [];
+  const toLoopback: string[] = [];
+  for (const opening of openings) {
+    const { first, last, port } = opening;
+    const local = isLoopback(opening);
+    if (local) toLoopback.push(`ip daddr ${address} ${TRANSPORT} th dport ${port} dnat ip to ${formatAddress(first)}`);
+    if (port !== undefined && first === last) {
+      // By where the guest aimed, since Docker sends a published port on to its container.
+      const aim = local ? address : formatAddress(first);
+      pairs.push(`${TRANSPORT} ct original ip daddr ${aim} ct original proto-dst ${port} accept`);
+    } else {
+      const ports = port === undefined ? "" : `${TRANSPORT} th dport ${port}`;
+      ranges.push(`ip daddr ${formatAddress(first)}/${32 - Math.log2(last - first + 1)} ${ports} accept`);
+    }
+  }
+  return `
+    table ${table}
+    delete table ${table}
+    table ${table} {
+      ${REFUSE}
+      chain pairs {
+        meta nfproto ipv6 drop
+        ${pairs.join("\n")}
+      }
+      chain outward {
+        oifname ${links} goto refuse
+        jump pairs
+        ct status dnat goto refuse comment "A port of this host that leads elsewhere"
+        ${ranges.join("\n")}
+        ip daddr { ${NEVER_REACHABLE.join(", ")} } goto refuse
+      }
+      chain prerouting {
+        type nat hook prerouting priority dstnat - 10
+        ${toLoopback.map((rule) => `iifname ${links} ${rule}`).join("\n")}
+      }
+      chain input {
+        type filter hook input priority filter - 10
+        iifname ${links} jump pairs
+        iifname ${links} goto refuse
+      }
+      chain forward {
+        type filter hook forward priority filter - 10
+        iifname ${links} jump outward
+        oifname ${links} ct state != { established, related } drop
+      }
+      chain postrouting {
+        type nat hook postrouting priority srcnat
+        ip saddr ${pool} masquerade
+      }
+    }
+  `;
+}
