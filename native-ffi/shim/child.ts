@@ -1,5 +1,6 @@
 import { closeSync } from "node:fs";
 import { constants } from "node:os";
+import { type JailStep, packPlan } from "./jail.ts";
 import { adoptSocket, Descriptor, type Shim } from "./shim.ts";
 
 export interface ChildOptions {
@@ -14,6 +15,10 @@ export interface ChildOptions {
   keepStdout?: boolean;
   /** Its descriptors from 3 on. */
   descriptors?: number[];
+  /** Confines it to `cwd`. */
+  jail?: { steps: JailStep[]; uid: number };
+  /** Once it has printed this many bytes, its further writes fail. */
+  maxOutput?: number;
 }
 
 const NULL = -1;
@@ -53,16 +58,29 @@ export class Child {
     using theirs = new Descriptor(far);
     const standard = [options.input === undefined ? NULL : far, options.keepStdout ? far : NULL, far];
     const descriptors = Int32Array.from([...standard, ...(options.descriptors ?? [])]);
-    const { argv, cwd = "/", namespace = NULL } = options;
+    const { argv, cwd = "/", namespace = NULL, jail, maxOutput = Number.POSITIVE_INFINITY } = options;
     // No variable of the server's, a key least of all, reaches a VMM.
     const env = pack(["PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C"]);
-    const pid = await shim.job("spawn", pack(argv), env, cwd, namespace, descriptors, descriptors.length);
+    const confinement = [packPlan(jail?.steps ?? []), jail?.uid ?? 0] as const;
+    const pid = await shim.job(
+      "spawn",
+      pack(argv),
+      env,
+      cwd,
+      namespace,
+      descriptors,
+      descriptors.length,
+      ...confinement,
+    );
     theirs[Symbol.dispose]();
 
     const child = new Child(shim, pid);
     const socket = adoptSocket(ours.release(), true);
+    let printed = 0;
     socket.on("data", (chunk: Buffer) => {
       child.output = (child.output + chunk.toString()).slice(-KEPT_OUTPUT);
+      printed += chunk.length;
+      if (printed > maxOutput) socket.destroy();
     });
     socket.on("error", () => socket.destroy()).on("end", () => socket.destroy());
     child.drained = new Promise((resolve) => socket.once("close", resolve));

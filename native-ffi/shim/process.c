@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "jail.h"
 #include "shim.h"
 
 #define MAX_STRINGS 512
@@ -22,7 +23,8 @@ static void split(char *packed, char **strings) {
 }
 
 /* Runs in the child, which shares the parent's memory until it executes. Returns only on failure. */
-static void become(char **argv, char **env, const char *cwd, int namespace, const int *descriptors, int count) {
+static void become(char **argv, char **env, const char *cwd, int namespace, const int *descriptors, int count,
+                   const char *plan, uid_t user) {
   int moved[MAX_DESCRIPTORS];
   if (setsid() < 0 || chdir(cwd) < 0 || (namespace >= 0 && setns(namespace, CLONE_NEWNET) < 0)) return;
   for (int i = 0; i < count; i++) {
@@ -31,6 +33,7 @@ static void become(char **argv, char **env, const char *cwd, int namespace, cons
   }
   for (int i = 0; i < count; i++) dup2(moved[i], i);
   closefrom(count);
+  if (*plan) confine(plan, user);
   for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
@@ -40,10 +43,11 @@ static void become(char **argv, char **env, const char *cwd, int namespace, cons
 
 /*
  * Only as a job. Starts a program in a session of its own, so that it outlives us, and in `namespace` unless that is
- * -1. `descriptors` become its 0, 1, 2 and so on; -1 stands for /dev/null. Returns its PID.
+ * -1. `descriptors` become its 0, 1, 2 and so on; -1 stands for /dev/null. Unless `plan` is empty, it is jailed
+ * in `cwd` as `user`. Returns its PID.
  */
 EXPORT long shim_spawn(char *packed_argv, char *packed_env, const char *cwd, long namespace, const int *descriptors,
-                       long count) {
+                       long count, const char *plan, long user) {
   char *argv[MAX_STRINGS], *env[MAX_STRINGS];
   if (count > MAX_DESCRIPTORS) return -EINVAL;
   split(packed_argv, argv);
@@ -51,7 +55,7 @@ EXPORT long shim_spawn(char *packed_argv, char *packed_env, const char *cwd, lon
   volatile int error = 0;
   pid_t pid = vfork();
   if (pid == 0) {
-    become(argv, env, cwd, namespace, descriptors, count);
+    become(argv, env, cwd, namespace, descriptors, count, plan, user);
     error = errno;
     _exit(127);
   }

@@ -5,7 +5,7 @@ import { dirname } from "node:path";
 
 export interface HostMemory {
   total: number;
-  /** What can be had without swapping, within any cgroup limit over this process. */
+  /** What can be had without swapping, within any cgroup limit over this process or the VMMs. */
   available: number;
   /** The share of the last ten seconds in which every task was stalled on memory, from 0 to 100. */
   stalled: number;
@@ -34,11 +34,11 @@ function field(content: string, name: string): number {
   return Number(new RegExp(`^${name}:?\\s+(\\d+)`, "m").exec(content)?.[1] ?? 0);
 }
 
-/** Finds the limits once, and returns the way to read the rest. */
-export function hostMemoryReader(): () => HostMemory {
+/** Finds the limits once, and returns the way to read the rest. `vmms` is their cgroup, which may lie beside ours. */
+export function hostMemoryReader(vmms?: string): () => HostMemory {
   const physical = 1024 * field(text("/proc/meminfo"), "MemTotal");
   const limited = CGROUPS.flatMap((kind) => {
-    const folders: string[] = [];
+    const folders = vmms ? [vmms] : [];
     for (let path = kind.line.exec(text("/proc/self/cgroup"))?.[1]; path; path = path === "/" ? "" : dirname(path)) {
       folders.push(kind.root + path);
     }

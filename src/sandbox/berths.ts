@@ -1,20 +1,19 @@
-import { mkdirSync, rmSync } from "node:fs";
-import { join } from "node:path";
 import { messageOf } from "../base/errors.ts";
 import { randomId } from "../base/ids.ts";
 import type { Logger } from "../base/log.ts";
 import { WarmPool } from "../base/pool.ts";
 import type { Network, Slot } from "../network/network.ts";
-import type { IdleVmm, Machine, Vmm, VmSite } from "../vmm/vmm.ts";
+import type { Jail, Jails } from "../vmm/jail.ts";
+import type { IdleVmm, Machine, Vmm } from "../vmm/vmm.ts";
 
 /** Spares are kept for this many of the machine sizes that were last asked for. */
 const WARM_SIZES = 4;
 const REFILL_DELAY_MS = 15;
 
-/** Where one run of a guest takes place: a folder and a network slot. */
+/** Where one run of a guest takes place: a jail and a network slot. */
 export interface Berth extends AsyncDisposable {
   id: string;
-  site: VmSite;
+  jail: Jail;
   slot: Slot;
 }
 
@@ -26,8 +25,7 @@ export interface WarmBerth extends Berth {
 export interface BerthsParts {
   vmm: Vmm;
   network: Network;
-  /** Holds a folder for each run, on tmpfs. */
-  runs: string;
+  jails: Jails;
   /** How many spares to keep of each size. */
   spares: number;
   log: Logger;
@@ -45,22 +43,16 @@ export class Berths implements AsyncDisposable {
     return [...this.pools.values()].flatMap((pool) => pool.ready.map(({ idle }) => idle.process.pid));
   }
 
-  /** A run's folder, which goes with `owned`. */
-  folder(id: string, owned: AsyncDisposableStack): string {
-    return owned.adopt(join(this.parts.runs, id), (folder) => rmSync(folder, { recursive: true, force: true }));
-  }
-
   async empty(disks: number): Promise<Berth> {
     await using owned = new AsyncDisposableStack();
     const slot = owned.use(await this.parts.network.take());
     const id = randomId();
-    const folder = this.folder(id, owned);
-    mkdirSync(folder);
+    const jail = this.parts.jails.open(id, slot, disks, owned);
     const parts = owned.move();
     return {
       id,
       slot,
-      site: { folder, disks, namespace: slot.namespace },
+      jail,
       [Symbol.asyncDispose]: () => parts.disposeAsync(),
     };
   }
@@ -101,7 +93,7 @@ export class Berths implements AsyncDisposable {
   private async spawn(machine: Machine, disks: number): Promise<WarmBerth> {
     await using owned = new AsyncDisposableStack();
     const berth = owned.use(await this.empty(disks));
-    const idle = await this.parts.vmm.spawn(berth.site, machine);
+    const idle = await this.parts.vmm.spawn(berth.jail, machine);
     owned.defer(() => idle.process.kill());
     const parts = owned.move();
     return { ...berth, idle, [Symbol.asyncDispose]: () => parts.disposeAsync() };

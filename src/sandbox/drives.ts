@@ -1,12 +1,11 @@
-import { symlinkSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
 import type { ExportedDisk, Storage } from "../block/storage.ts";
 import { type Drive, megabytes } from "../catalog/manifest.ts";
 import type { Agent } from "../guest/agent.ts";
 import { GuestError } from "../guest/errors.ts";
-import { diskFile, SPARE_DISK_MB, SPARE_DISKS } from "../vmm/vmm.ts";
+import type { DiskPaths } from "../vmm/jail.ts";
+import { SPARE_DISK_MB, SPARE_DISKS } from "../vmm/vmm.ts";
 import type { RunRecord } from "./record.ts";
 
 /** How many disks a VM with these drives has, with its root and its spares. */
@@ -57,13 +56,12 @@ export class Drives {
     return { drives, blank: this.blank?.name };
   }
 
-  /** Puts the devices' files in a VM's folder. */
-  link(folder: string): void {
-    for (let device = 1; device < diskCount(this.attached.map(({ drive }) => drive)); device++) {
-      const disk = this.attached.find(({ drive }) => drive.device === device)?.disk ?? this.blank;
-      if (disk) symlinkSync(disk.path, join(folder, diskFile(device)));
-      else writeFileSync(join(folder, diskFile(device)), "");
-    }
+  /** From device 1 on. */
+  get paths(): DiskPaths {
+    return Array.from(
+      { length: diskCount(this.attached.map(({ drive }) => drive)) - 1 },
+      (_, index) => (this.attached.find(({ drive }) => drive.device === index + 1)?.disk ?? this.blank)?.path,
+    );
   }
 
   /** Outer paths first. A drive takes the place of any that was at its path. */

@@ -1,5 +1,3 @@
-import { symlinkSync } from "node:fs";
-import { join } from "node:path";
 import type { Child } from "../../native-ffi/shim/child.ts";
 import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
@@ -9,7 +7,8 @@ import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Identity } from "../guest/agent.ts";
 import type { Network, Slot } from "../network/network.ts";
 import { startOrKill } from "../vmm/failure.ts";
-import { type BootFiles, diskFile, type Vmm, whyIncompatible } from "../vmm/vmm.ts";
+import type { DiskPaths, Jails } from "../vmm/jail.ts";
+import { type BootFiles, type Vmm, whyIncompatible } from "../vmm/vmm.ts";
 import type { Berth, Berths } from "./berths.ts";
 import { Drives, diskCount } from "./drives.ts";
 import { Instance, type InstanceParts } from "./instance.ts";
@@ -25,6 +24,7 @@ export interface LauncherParts {
   network: Network;
   snapshots: Snapshots;
   berths: Berths;
+  jails: Jails;
   workingSets: WorkingSets;
 }
 
@@ -33,10 +33,11 @@ export type Prepare = (slot: Slot) => Promise<void>;
 
 type Disks = Pick<InstanceParts, "disk" | "drives">;
 
-/** Puts the disks' files in the berth's folder. */
-function place({ id, site, slot }: Berth, { disk, drives }: Disks): Disks & Pick<InstanceParts, "run" | "slot"> {
-  symlinkSync(disk.path, join(site.folder, diskFile(0)));
-  drives.link(site.folder);
+function pathsOf({ disk, drives }: Disks): DiskPaths {
+  return [disk.path, ...drives.paths];
+}
+
+function place({ id, slot }: Berth, { disk, drives }: Disks): Disks & Pick<InstanceParts, "run" | "slot"> {
   return { run: { id, slot: slot.index, disk: disk.name }, disk, drives, slot };
 }
 
@@ -84,8 +85,11 @@ export class Launcher {
       this.exportDisks(manifest, { layers: manifest.disk, further: drives, boots: false }, owned),
     ]);
     const { run, ...devices } = place(berth, disks);
+    // QEMU opens even a file that it maps privately for writing.
+    const mapped = { path: memory.path, writable: vmm.identity.kind === "qemu" };
+    const memoryFile = await berth.jail.admitForLoad(pathsOf(disks), mapped);
     const began = performance.now();
-    const vm = owned.use(await berth.idle.load(memory.path, state));
+    const vm = owned.use(await berth.idle.load(memoryFile, state));
     const loaded = performance.now();
     const parts = { ...devices, run: { ...run, originId: id }, vm, identity, blueprint: manifest };
     return await this.greet(
@@ -114,7 +118,8 @@ export class Launcher {
       this.exportDisks(blueprint, { layers, further: drives, boots: true }, owned),
     ]);
     const devices = place(berth, disks);
-    const vm = owned.use(await this.vmm.boot(berth.site, blueprint, this.parts.bootFiles));
+    const files = await berth.jail.admitForBoot(pathsOf(disks), this.parts.bootFiles);
+    const vm = owned.use(await this.vmm.boot(berth.jail, blueprint, files));
     const parts = { ...devices, vm, identity, blueprint, memory: [] };
     return await this.greet(new Instance({ ...parts, owned: owned.move() }), drives, async ({ agent }) => {
       blueprint.agentProtocol = await agent.hello(BOOT_MS);
@@ -130,7 +135,7 @@ export class Launcher {
       owned.use(snapshots.pin(run.originId));
       owned.use(storage.holdMemory(run.originId));
     }
-    const folder = this.parts.berths.folder(run.id, owned);
+    const folder = this.parts.jails.adopt(run.id, owned);
     const disk = owned.use(storage.disk(run.disk));
     const drives = Drives.adopt(storage, run, owned);
     const slot = owned.use(network.adopt(run.slot, process.pid));

@@ -1,7 +1,7 @@
 /** At start-up: takes over the guests that an earlier server left running, and clears away all else that it left. */
 
-import { readdirSync, readlinkSync, rmSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { readdirSync, readlinkSync, statSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { Child } from "../../native-ffi/shim/child.ts";
 import type { Shim } from "../../native-ffi/shim/shim.ts";
 import { messageOf } from "../base/errors.ts";
@@ -9,6 +9,7 @@ import type { Storage } from "../block/storage.ts";
 import type { Layers } from "../catalog/layers.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Network } from "../network/network.ts";
+import type { Jails } from "../vmm/jail.ts";
 import { identityOf } from "./identity.ts";
 import type { Launcher } from "./launcher.ts";
 import type { SandboxRecords } from "./records.ts";
@@ -18,6 +19,7 @@ import type { Transitions } from "./transitions.ts";
 export interface RecoveryParts {
   shim: Shim;
   runs: string;
+  jails: Jails;
   records: SandboxRecords;
   transitions: Transitions;
   roster: Roster;
@@ -28,15 +30,24 @@ export interface RecoveryParts {
   layers: Layers;
 }
 
+function inodeOf(path: string): string {
+  const { dev, ino } = statSync(path, { bigint: true });
+  return `${dev}:${ino}`;
+}
+
 /** VMMs by run ID. They are known by their working directory, which unlike a recorded PID cannot be stale. */
 function findVmms(shim: Shim, runs: string): Map<string, Child> {
   const found = new Map<string, Child>();
+  const ids = new Map(readdirSync(runs).map((id) => [inodeOf(join(runs, id)), id]));
   for (const pid of readdirSync("/proc").filter((name) => /^\d+$/.test(name))) {
     try {
       const cwd = readlinkSync(`/proc/${pid}/cwd`);
+      // In a jail it reads as the root. Any other is left alone, since it may be on a filesystem that hangs.
+      if (cwd !== "/" && dirname(cwd) !== runs) continue;
       // An operator's shell may be in that folder too, but not in a sandbox's network namespace.
-      if (dirname(cwd) !== runs || readlinkSync(`/proc/${pid}/ns/net`) === readlinkSync("/proc/self/ns/net")) continue;
-      found.set(basename(cwd), new Child(shim, Number(pid)));
+      if (readlinkSync(`/proc/${pid}/ns/net`) === readlinkSync("/proc/self/ns/net")) continue;
+      const id = ids.get(inodeOf(`/proc/${pid}/cwd`));
+      if (id) found.set(id, new Child(shim, Number(pid)));
     } catch {
       // It has ended.
     }
@@ -74,7 +85,7 @@ export async function recover(parts: RecoveryParts): Promise<void> {
   for (const record of records.dormant()) transitions.track(record);
 
   for (const [id, process] of vmms) if (!kept.runs.has(id)) await process.kill();
-  for (const id of readdirSync(runs)) if (!kept.runs.has(id)) rmSync(join(runs, id), { recursive: true, force: true });
+  await parts.jails.sweep(kept.runs);
   await Promise.all([storage.sweep(kept.disks), parts.network.sweep()]);
   await layers.sweep(async () => new Set([...(await storage.exports()).values()].flat()));
 }

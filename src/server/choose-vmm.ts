@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Shim } from "../../native-ffi/shim/shim.ts";
 import { messageOf } from "../base/errors.ts";
@@ -6,8 +6,9 @@ import { randomId } from "../base/ids.ts";
 import type { Logger } from "../base/log.ts";
 import type { Network } from "../network/network.ts";
 import { lastWords } from "../vmm/failure.ts";
+import type { Jails } from "../vmm/jail.ts";
 import { candidateVmms, type VmmChoice } from "../vmm/select.ts";
-import { type BootFiles, describeVmm, diskFile, type Vmm } from "../vmm/vmm.ts";
+import { type BootFiles, describeVmm, type Vmm } from "../vmm/vmm.ts";
 import type { Home } from "./home.ts";
 
 const PROBE_MS = 60_000;
@@ -17,20 +18,17 @@ export interface ProbeParts {
   shim: Shim;
   home: Home;
   network: Network;
+  jails: Jails;
   bootFiles: BootFiles;
   log: Logger;
 }
 
 /** /dev/kvm can accept a VM and then fail to run it, so this boots the kernel as far as the agent's first words. */
-async function probe(vmm: Vmm, { home, network, bootFiles }: ProbeParts): Promise<void> {
+async function probe(vmm: Vmm, { jails, network, bootFiles }: ProbeParts): Promise<void> {
   await using cleanup = new AsyncDisposableStack();
-  const folder = cleanup.adopt(join(home.runs, randomId()), (path) => rmSync(path, { recursive: true, force: true }));
-  mkdirSync(folder);
-  writeFileSync(join(folder, diskFile(0)), Buffer.alloc(1 << 20));
-  const { namespace } = cleanup.use(await network.take());
-  const { process } = cleanup.use(
-    await vmm.boot({ folder, disks: 1, namespace }, { cpuCount: 1, memoryMB: 256 }, bootFiles),
-  );
+  const jail = jails.open(randomId(), cleanup.use(await network.take()), 1, cleanup);
+  const files = await jail.admitForBoot([undefined], bootFiles);
+  const { process } = cleanup.use(await vmm.boot(jail, { cpuCount: 1, memoryMB: 256 }, files));
   for (const deadline = Date.now() + PROBE_MS; !process.output.includes(AGENT_BANNER); await Bun.sleep(10)) {
     if (!process.alive || Date.now() > deadline) throw new Error(`it did not boot the kernel (${lastWords(process)})`);
   }
@@ -55,6 +53,9 @@ export async function chooseVmm(choice: VmmChoice, parts: ProbeParts): Promise<V
   const vmm = chosen as Vmm;
   writeFileSync(memo, keyOf(vmm));
   parts.log.info(`Using ${describeVmm(vmm.identity)}${passedOver.length > 0 ? `, as ${passedOver.join("; ")}` : ""}`);
+  if (vmm.identity.kind === "firecracker") {
+    parts.log.info(`Firecracker is confined by ${vmm.program.jailer ?? "the built-in jail, without its jailer"}`);
+  }
   if (vmm.identity.accelerator === "tcg") {
     parts.log.warn("Emulation runs guest code about 20 times slower than KVM, and is not a security boundary");
   }

@@ -32,6 +32,8 @@ import { Usage } from "../sandbox/usage.ts";
 import { WorkingSets } from "../sandbox/working-sets.ts";
 import { openStore } from "../store/open.ts";
 import { type Building, wireBuilding } from "../template/wire.ts";
+import { Cgroups } from "../vmm/cgroups.ts";
+import { Jails } from "../vmm/jail.ts";
 import type { Vmm } from "../vmm/vmm.ts";
 import { type VolumeServices, wireVolumes } from "../volume/wire.ts";
 import { chooseVmm } from "./choose-vmm.ts";
@@ -103,17 +105,20 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
 
   const network = owned.use(await openNetwork({ shim, home, config, log }, whenEmpty));
 
-  const vmm = await chooseVmm(config, { shim, home, network, bootFiles, log });
-  const berths = owned.use(new Berths({ vmm, network, runs: home.runs, spares: config.spareVms, log }));
+  const cgroups = await Cgroups.open(`aenv-${home.tag}`, log);
+  whenEmpty(() => cgroups.takeDown());
+  const jails = new Jails({ shim, cgroups, runs: home.runs, firstUid: config.vmmFirstUid });
+  const vmm = await chooseVmm(config, { shim, home, network, jails, bootFiles, log });
+  const berths = owned.use(new Berths({ vmm, network, jails, spares: config.spareVms, log }));
   const workingSets = new WorkingSets(shim);
-  const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, berths, workingSets });
+  const launcher = new Launcher({ vmm, bootFiles, storage, network, snapshots, berths, jails, workingSets });
   const capturer = new Capturer(db, layers, snapshots, vmm.identity);
   const events = owned.use(new Events(db, log));
   const roster = new Roster(records, events);
   const usage = owned.use(new Usage(() => roster.running.values()));
   const volumes = owned.use(wireVolumes({ db, storage, layers, snapshots, templates, launcher, roster, events, log }));
   const vmmPids = (): number[] => [...roster.running.values()].map(({ vm }) => vm.process.pid);
-  const budget = new Budget(hostMemoryReader(), vmmPids, config.memoryLimit);
+  const budget = new Budget(hostMemoryReader(cgroups.memoryFolder), vmmPids, config.memoryLimit);
   const admission = new Admission({
     concurrency: Math.max(4, 2 * availableParallelism()),
     patienceMs: config.queueTimeout * 1000,
@@ -156,7 +161,19 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     await layers.idle();
   });
 
-  await recover({ shim, runs: home.runs, records, roster, transitions, launcher, storage, network, snapshots, layers });
+  await recover({
+    shim,
+    runs: home.runs,
+    jails,
+    records,
+    roster,
+    transitions,
+    launcher,
+    storage,
+    network,
+    snapshots,
+    layers,
+  });
   owned.use(new Compactor({ storage, layers, snapshots, roster, log }));
   owned.use(new Governor({ budget, roster, sandboxes, records, events, idleSeconds: config.idleTimeout, log }));
   await replica.start(async (id) => {

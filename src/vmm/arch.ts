@@ -13,6 +13,8 @@ export const QEMU_PACKAGE: string = X86 ? "qemu-system-x86" : "qemu-system-arm";
 export const RAM_PROBE: { address: number; offset: number } = X86
   ? { address: 0x100000, offset: 0x100000 }
   : { address: 0x40000000, offset: 0 };
+/** What Firecracker reads of the host's CPU. */
+export const CPU_DESCRIPTION: string[] = X86 ? [] : ["/sys/devices/system/cpu/cpu0"];
 
 function cpuinfo(field: string): string {
   return new RegExp(`^${field}\\s*: (.*)$`, "im").exec(readFileSync("/proc/cpuinfo", "utf8"))?.[1] ?? "";

@@ -1,4 +1,5 @@
 /** Finds the VMMs that this host could run. */
+
 import { closeSync, existsSync, openSync } from "node:fs";
 import { resolve } from "node:path";
 import { Descriptor, type Shim } from "../../native-ffi/shim/shim.ts";
@@ -6,6 +7,7 @@ import { AenvError, codeOf, messageOf } from "../base/errors.ts";
 import { findProgram } from "../base/programs.ts";
 import { ARCH, cpuModel, QEMU_PACKAGE, QEMU_PROGRAM } from "./arch.ts";
 import { Firecracker } from "./firecracker/driver.ts";
+import { firecrackerProgram, qemuProgram } from "./programs.ts";
 import { Qemu } from "./qemu/driver.ts";
 import type { Vmm, VmmIdentity } from "./vmm.ts";
 
@@ -16,6 +18,7 @@ const OLDEST_FIRECRACKER = "1.14.2";
 export interface VmmChoice {
   vmm: "auto" | "firecracker" | "qemu";
   firecrackerBin: string;
+  jailerBin?: string;
 }
 
 /** Why KVM cannot be used, as far as that shows without booting a guest. */
@@ -44,27 +47,32 @@ async function identify(
   return { kind, version, accelerator, arch: ARCH, cpu: cpuModel(accelerator) };
 }
 
-export async function findFirecracker(shim: Shim, name: string): Promise<Firecracker> {
+export async function findFirecracker(shim: Shim, name: string, jailer?: string): Promise<Firecracker> {
   const program = findProgram(name.includes("/") ? resolve(name) : name);
   if (!program) throw new AenvError("invalid", `Firecracker was not found as "${name}". Set AENV_FIRECRACKER_BIN`);
   const identity = await identify("firecracker", program, "kvm");
   if (Bun.semver.order(identity.version, OLDEST_FIRECRACKER) < 0) {
     throw new AenvError("invalid", `${program} is version ${identity.version}. Install ${OLDEST_FIRECRACKER} or later`);
   }
-  return new Firecracker(shim, program, identity);
+  return new Firecracker(shim, await firecrackerProgram(program, jailer), identity);
 }
 
 export async function findQemu(shim: Shim, accelerator: VmmIdentity["accelerator"]): Promise<Qemu> {
   const program = findProgram(QEMU_PROGRAM);
   if (!program) throw new AenvError("invalid", `${QEMU_PROGRAM} was not found. Install the package ${QEMU_PACKAGE}`);
-  return new Qemu(shim, program, await identify("qemu", program, accelerator));
+  const [needed, identity] = await Promise.all([
+    qemuProgram(program, accelerator),
+    identify("qemu", program, accelerator),
+  ]);
+  return new Qemu(shim, needed, identity);
 }
 
 /** The VMMs to try, best first, and why better ones are out. Throws if there is none. */
 export async function candidateVmms(shim: Shim, choice: VmmChoice): Promise<{ vmms: Vmm[]; passedOver: string[] }> {
   const noKvm = whyNoKvm(shim);
   const finders: (() => Promise<Vmm>)[] = [];
-  if (!noKvm && choice.vmm !== "qemu") finders.push(() => findFirecracker(shim, choice.firecrackerBin));
+  if (!noKvm && choice.vmm !== "qemu")
+    finders.push(() => findFirecracker(shim, choice.firecrackerBin, choice.jailerBin));
   if (!noKvm && choice.vmm !== "firecracker") finders.push(() => findQemu(shim, "kvm"));
   if (choice.vmm !== "firecracker") finders.push(() => findQemu(shim, "tcg"));
 

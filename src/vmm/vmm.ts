@@ -15,14 +15,35 @@ export interface Machine {
   memoryMB: number;
 }
 
+export interface Program {
+  path: string;
+  /** The host's files, folders and devices that it cannot run without, itself included. */
+  needs: string[];
+  /** Firecracker's jailer, which then provides those. */
+  jailer?: string;
+}
+
+export interface Launch {
+  program: Program;
+  args: string[];
+  machine: Machine;
+  /** Files to make in its folder, empty, for it to read and write. */
+  files: string[];
+  /** Its descriptors from 3 on. */
+  descriptors?: number[];
+  keepStdout: boolean;
+}
+
 /** Where a VM runs. */
 export interface VmSite {
   /** A folder of its own on tmpfs, and the VMM's working directory. */
   folder: string;
   /** How many disks the folder holds, each as `diskFile` names it. A restore needs as many as the boot had. */
   disks: number;
-  /** A network namespace that holds the tap device. */
-  namespace: number;
+  /** Starts the VMM, in a network namespace that holds the tap device. */
+  start(launch: Launch): Promise<Child>;
+  /** From now on the VMM can make, remove and replace no file. Must come before any guest runs. */
+  seal(): void;
 }
 
 /** Disk 0 is the root. Every guest then has these spares, so that it can mount volumes without hot-plug. */
@@ -72,6 +93,7 @@ export interface IdleVmm {
 
 export interface Vmm {
   readonly identity: VmmIdentity;
+  readonly program: Program;
   /** Starts a kernel. The guest is not up yet when this returns. */
   boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm>;
   spawn(site: VmSite, machine: Machine): Promise<IdleVmm>;

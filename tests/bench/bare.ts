@@ -5,6 +5,7 @@ import { closeSync, ftruncateSync, mkdtempSync, openSync, rmSync, writeSync } fr
 import { open } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { Child } from "../../native-ffi/shim/child.ts";
 import { localData } from "../../src/block/layer.ts";
 import { LayerFolder } from "../../src/block/layer-folder.ts";
 import { LayerPool } from "../../src/block/layer-pool.ts";
@@ -13,6 +14,7 @@ import { LINK } from "../../src/guest/link.ts";
 import { dialAgent } from "../../src/network/dial.ts";
 import { NetworkTools } from "../../src/network/tools.ts";
 import { FirecrackerApi } from "../../src/vmm/firecracker/api.ts";
+import { SANDBOX } from "../../src/vmm/qemu/arguments.ts";
 import { findFirecracker, findQemu } from "../../src/vmm/select.ts";
 import { diskFile, SPARE_DISKS } from "../../src/vmm/vmm.ts";
 import { sh } from "../support/host.ts";
@@ -64,6 +66,15 @@ export async function bareTemplate(server, name) {
   };
 }
 
+/** No jail, no cgroup, and for QEMU no seccomp filter. */
+function unconfined(folder, namespace) {
+  const start = ({ program, args, descriptors, keepStdout }) => {
+    const argv = [program.path, ...args.filter((word) => !SANDBOX.includes(word))];
+    return Child.spawn(shim, { argv, cwd: folder, namespace, descriptors, keepStdout });
+  };
+  return { folder, disks: 1 + SPARE_DISKS, start, seal() {} };
+}
+
 /** `took` runs from the VMM's spawn to the agent's answer. Its network and disk are made before that. */
 async function clone(vmm, manifest, state, source) {
   const folder = mkdtempSync(join(source, "vm"));
@@ -80,7 +91,7 @@ async function clone(vmm, manifest, state, source) {
   const agent = new Agent((signal) => dialAgent(shim, namespace, signal));
   let vm;
   const took = await timed(async () => {
-    const idle = await vmm.spawn({ folder, disks: 1 + SPARE_DISKS, namespace }, manifest);
+    const idle = await vmm.spawn(unconfined(folder, namespace), manifest);
     vm = await idle.load(join(source, "memory"), state);
     await agent.adopt({ hostname: "bare", published: {} }, true);
   });

@@ -2,6 +2,7 @@ import { afterEach, expect, test } from "bun:test";
 import { Sandbox } from "e2b";
 import { create, cycle, fork, PATIENT, run } from "../support/sandbox.ts";
 import { eventually } from "../support/test-server.ts";
+import { isolationSuite } from "./lifecycle-isolation.ts";
 
 const MiB = 2 ** 20;
 /** Holds a number in a shell's memory, and adds one to it for each line that it reads. */
@@ -21,7 +22,7 @@ async function expectRightClock(sandbox) {
 }
 
 /** What every VMM must do, through the E2B SDK and dist/aenv. */
-export function lifecycleSuite(server, vmm) {
+export function lifecycleSuite(server, vmm, options = {}) {
   afterEach(() => server.deleteSandboxes(), 300_000);
 
   const layersAddedBy = async (action) => {
@@ -182,4 +183,6 @@ export function lifecycleSuite(server, vmm) {
     await copy.kill();
     await eventually(async () => [...(await server.layers()).keys()].every((id) => before.has(id)));
   });
+
+  isolationSuite(server, vmm, options);
 }

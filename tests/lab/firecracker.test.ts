@@ -1,16 +1,16 @@
 import { describe, expect, test } from "bun:test";
 import { lifecycleSuite } from "../e2e/lifecycle.ts";
 import { allStored } from "../support/hosts.ts";
-import { create, PATIENT, run } from "../support/sandbox.ts";
+import { create, cycle, PATIENT, run } from "../support/sandbox.ts";
 import { useServer } from "../support/server.ts";
 import { eventually } from "../support/test-server.ts";
 import { drivesTest } from "./drives.ts";
-import { FIRECRACKER_ENV, firecrackerHost, noFirecracker, noUblk } from "./firecracker.ts";
+import { FIRECRACKER_ENV, firecrackerHost, noFirecracker, noJailer, noSeccomp, noUblk } from "./firecracker.ts";
 
 describe("Firecracker", () => {
   if (noFirecracker) return test.skip(`the lifecycle suite: ${noFirecracker}`, () => {});
   const server = useServer(FIRECRACKER_ENV, firecrackerHost);
-  lifecycleSuite(server, "firecracker");
+  lifecycleSuite(server, "firecracker", { noSeccomp });
   drivesTest(server);
 
   test("a snapshot moves only the bytes that changed, and freed memory goes back to the host", async () => {
@@ -43,9 +43,34 @@ describe("Firecracker", () => {
     const sandbox = await create();
     expect(await run(sandbox, "echo kept > file; sync; cat file")).toBe("kept");
     const [pid] = await server.vmmPids();
-    const [device] = (await server.host.sh(`ls -l /proc/${pid}/fd`)).match(/\/dev\/ublkb\d+/) ?? [];
+    const numbers = await server.host.sh(`stat -c "%F %t:%T" /proc/${pid}/root/disk0`);
+    const devices = await server.host.sh('stat -c "%n %F %t:%T" /dev/ublkb*');
+    const device = devices
+      .split("\n")
+      .find((line) => line.endsWith(` ${numbers.trim()}`))
+      ?.split(" ")[0];
     expect(device).toBeDefined();
     await sandbox.kill();
     await eventually(async () => !(await server.host.sh("ls -d /dev/*")).split("\n").includes(device));
   });
+
+  test.skipIf(noJailer)(
+    `the jailer confines it, or else the built-in jail${noJailer ? `: ${noJailer}` : ""}`,
+    async () => {
+      const sandbox = await create();
+      await run(sandbox, "echo kept > /dev/shm/note");
+      const facts = async () => {
+        const [pid] = await server.vmmPids();
+        return server.host.sh(`ls /proc/${pid}/root/; grep -E "^(Uid|CapEff|NoNewPrivs)" /proc/${pid}/status`);
+      };
+      expect(await facts()).toContain("firecracker.pid");
+
+      server.env = { ...server.env, AENV_JAILER_BIN: "none" };
+      await server.restart();
+      await cycle(sandbox);
+      expect(await run(sandbox, "cat /dev/shm/note")).toBe("kept");
+      expect(await facts()).toMatch(/Uid:\s19\d{8}.*CapEff:\s0+\nNoNewPrivs:\s1/s);
+      expect(await facts()).not.toMatch(/firecracker\.pid|^proc$/m);
+    },
+  );
 });

@@ -90,18 +90,34 @@ export class TestServer {
     return { code, stdout, stderr };
   }
 
+  get tag() {
+    return new Bun.CryptoHasher("sha256").update(this.home).digest("hex").slice(0, 6);
+  }
+
   /** The folder of the server's sockets, mounts and VMs. */
   get runtime() {
-    return `/run/aenv/${new Bun.CryptoHasher("sha256").update(this.home).digest("hex").slice(0, 6)}`;
+    return `/run/aenv/${this.tag}`;
   }
 
   /** The VMMs that have a guest, or with `spare` those that wait for one. */
   async vmmPids({ spare = false } = {}) {
-    const links = await this.host.sh("ls -l /proc/[0-9]*/cwd 2>/dev/null || true");
-    const disks = await this.host.sh('ls -d "$1"/runs/*/disk0 2>/dev/null || true', this.runtime);
-    return [...links.matchAll(/\/proc\/(\d+)\/cwd -> (.*)/g)]
-      .filter(([, , folder]) => folder.startsWith(`${this.runtime}/runs/`) && disks.includes(folder) !== spare)
-      .map(([, pid]) => Number(pid));
+    // A jail's root has no path that shows from outside, so working directories are told by their inodes.
+    const listing = await this.host.sh(
+      'stat -L -c "%d:%i %n" /proc/[0-9]*/cwd "$1"/runs/* 2>/dev/null || true; ls -d "$1"/runs/*/disk0 2>/dev/null || true',
+      this.runtime,
+    );
+    const inodes = [...listing.matchAll(/^(\S+) (\/run\/.*)/gm)]
+      .filter(([, , folder]) => listing.includes(`${folder}/disk0`) !== spare)
+      .map(([, inode]) => inode);
+    return [...listing.matchAll(/^(\S+) \/proc\/(\d+)/gm)]
+      .filter(([, inode]) => inodes.includes(inode))
+      .map(([, , pid]) => Number(pid));
+  }
+
+  /** The server's cgroups, in every hierarchy, innermost first. */
+  async cgroups() {
+    const search = 'find /sys/fs/cgroup -depth -type d -path "*/aenv-$1*" 2>/dev/null || true';
+    return (await this.host.sh(search, this.tag)).split("\n").filter(Boolean);
   }
 
   async daemonPid() {
@@ -134,10 +150,15 @@ export class TestServer {
   }
 
   async close() {
-    if (!this.process) return this.host?.close();
-    await this.deleteSandboxes().catch(() => undefined);
-    await this.stop();
+    if (!this.host) return;
+    if (this.process) {
+      await this.deleteSandboxes().catch(() => undefined);
+      await this.stop();
+    }
+    // A server that was killed leaves them, and no namespace ends them.
+    await this.host.sh('rmdir "$@" 2>/dev/null || true', ...(await this.cgroups()));
     await this.host.close();
-    if (this.log.includes("Unexpected failure")) throw new Error(`The server logged a bug:\n${this.log}`);
+    if (this.process && this.log.includes("Unexpected failure"))
+      throw new Error(`The server logged a bug:\n${this.log}`);
   }
 }

@@ -1,7 +1,8 @@
 import { data, word } from "./kinds.ts";
 
 export const PROCESS = {
-  spawn: [data, data, data, word, data, word],
+  spawn: [data, data, data, word, data, word, data, word],
+  furnish: [word, data, word],
   pidfd_open: [word],
   pidfd_signal: [word, word],
   pidfd_reap: [word],

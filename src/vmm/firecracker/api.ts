@@ -6,6 +6,17 @@ export const API_SOCKET = "api.sock";
 const START_MS = 60_000;
 /** A snapshot's time grows with the memory that changed. */
 const CALL_MS = 600_000;
+const MAX_REPLY = 4096;
+
+/** A compromised Firecracker could answer without end. */
+async function beginningOf(reply: Response): Promise<string> {
+  let text = "";
+  for await (const chunk of reply.body ?? []) {
+    text += Buffer.from(chunk).toString();
+    if (text.length > MAX_REPLY) break;
+  }
+  return text;
+}
 
 /** Firecracker's HTTP API, on a Unix socket in the VM's folder. */
 export class FirecrackerApi {
@@ -26,11 +37,11 @@ export class FirecrackerApi {
 
   async call(method: "PUT" | "PATCH", path: string, body: object): Promise<void> {
     const signal = AbortSignal.timeout(CALL_MS);
-    const request = { method, unix: this.socket, body: JSON.stringify(body), signal };
+    const request = { method, unix: this.socket, body: JSON.stringify(body), signal, redirect: "error" } as const;
     const reply = await fetch(`http://firecracker${path}`, request).catch((error: unknown) => {
       throw new AenvError("internal", `Firecracker did not answer ${method} ${path}: ${messageOf(error)}`);
     });
-    const text = await reply.text();
+    const text = await beginningOf(reply);
     if (reply.ok) return;
     const fault = /"fault_message":\s*"(.*)"/.exec(text)?.[1] ?? text;
     throw new AenvError("internal", `Firecracker refused ${method} ${path}: ${fault.slice(0, 1000)}`);

@@ -1,33 +1,35 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { Child } from "../../../native-ffi/shim/child.ts";
+import type { Child } from "../../../native-ffi/shim/child.ts";
 import type { Shim } from "../../../native-ffi/shim/shim.ts";
 import { LINK } from "../../guest/link.ts";
 import { kernelCommandLine } from "../arch.ts";
 import { startOrKill } from "../failure.ts";
+import { SAVED_STATE, STATE } from "../output-files.ts";
 import { PageTracker } from "../page-tracker.ts";
 import {
   type BootFiles,
   diskFile,
   type IdleVmm,
   type Machine,
+  type Program,
   type Vm,
   type Vmm,
   type VmmIdentity,
   type VmSite,
 } from "../vmm.ts";
 import { API_SOCKET, FirecrackerApi } from "./api.ts";
-import { FirecrackerVm } from "./vm.ts";
+import { DIFF, FirecrackerVm } from "./vm.ts";
 
 export class Firecracker implements Vmm {
   constructor(
     private readonly shim: Shim,
-    readonly program: string,
+    readonly program: Program,
     readonly identity: VmmIdentity,
   ) {}
 
   async boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm> {
-    const { process, api } = await this.launch(site, { console: true });
+    const { process, api } = await this.launch(site, machine, { console: true });
     return startOrKill(process, async () => {
       const size = { vcpu_count: machine.cpuCount, mem_size_mib: machine.memoryMB };
       await api.call("PUT", "/machine-config", { ...size, track_dirty_pages: true });
@@ -52,11 +54,11 @@ export class Firecracker implements Vmm {
   }
 
   async spawn(site: VmSite, machine: Machine): Promise<IdleVmm> {
-    const { process, api } = await this.launch(site, { console: false });
+    const { process, api } = await this.launch(site, machine, { console: false });
     const load = async (memory: string, state: Uint8Array): Promise<Vm> => {
-      writeFileSync(join(site.folder, "state"), state);
+      writeFileSync(join(site.folder, STATE), state);
       await api.call("PUT", "/snapshot/load", {
-        snapshot_path: "state",
+        snapshot_path: STATE,
         mem_backend: { backend_type: "File", backend_path: memory },
         track_dirty_pages: true,
         resume_vm: true,
@@ -71,13 +73,19 @@ export class Firecracker implements Vmm {
   }
 
   private async launch(
-    { folder, namespace }: VmSite,
+    site: VmSite,
+    machine: Machine,
     options: { console: boolean },
   ): Promise<{ process: Child; api: FirecrackerApi }> {
-    const argv = [this.program, "--api-sock", API_SOCKET, "--level", "Error"];
-    const process = await Child.spawn(this.shim, { argv, cwd: folder, namespace, keepStdout: options.console });
-    const api = new FirecrackerApi(folder);
-    await startOrKill(process, () => api.waitUntilUp(process));
+    const process = await site.start({
+      program: this.program,
+      args: ["--api-sock", API_SOCKET, "--level", "Error"],
+      machine,
+      files: [STATE, SAVED_STATE, DIFF],
+      keepStdout: options.console,
+    });
+    const api = new FirecrackerApi(site.folder);
+    await startOrKill(process, () => api.waitUntilUp(process).then(() => site.seal()));
     return { process, api };
   }
 }

@@ -1,17 +1,15 @@
-import { openSync, readFileSync, rmSync } from "node:fs";
-import { join } from "node:path";
+import { ftruncateSync } from "node:fs";
 import type { Child } from "../../../native-ffi/shim/child.ts";
-import { Descriptor } from "../../../native-ffi/shim/shim.ts";
+import { openOutput, readSavedState, SAVED_STATE } from "../output-files.ts";
 import type { PageTracker } from "../page-tracker.ts";
 import type { SavedVm, Vm } from "../vmm.ts";
 import type { FirecrackerApi } from "./api.ts";
 
-const SAVED_STATE = "saved-state";
-const DIFF = "diff";
+export const DIFF = "diff";
 
 /**
  * Saves by Diff snapshots, aimed at tmpfs because Firecracker fsyncs them while the guest is stopped.
- * Each one clears the dirty bitmap, so the diff file stays until its capture is kept: a later one is written over it,
+ * Each one clears the dirty bitmap, so the diff stays in its file until its capture is kept: a later one is written over it,
  * and the two merge.
  */
 export class FirecrackerVm implements Vm {
@@ -34,17 +32,20 @@ export class FirecrackerVm implements Vm {
     const request = { snapshot_type: "Diff", snapshot_path: SAVED_STATE, mem_file_path: DIFF };
     await this.api.call("PUT", "/snapshot/create", request);
     return {
-      state: readFileSync(join(this.folder, SAVED_STATE)),
+      state: readSavedState(this.folder),
       changes: async () => {
-        using diff = new Descriptor(openSync(join(this.folder, DIFF), "r"));
+        using diff = openOutput(this.folder, DIFF);
         return await this.tracker.fromDump(diff.fd, out);
       },
     };
   }
 
   settle(kept: boolean): void {
-    if (kept) rmSync(join(this.folder, DIFF), { force: true });
-    else this.tracker.forget();
+    if (!kept) this.tracker.forget();
+    // The folder goes with the process.
+    if (!kept || !this.process.alive) return;
+    using diff = openOutput(this.folder, DIFF);
+    ftruncateSync(diff.fd);
   }
 
   [Symbol.asyncDispose](): Promise<void> {

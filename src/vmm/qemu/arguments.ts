@@ -1,22 +1,29 @@
+import { lstatSync } from "node:fs";
+import { join } from "node:path";
 import { LINK } from "../../guest/link.ts";
 import { kernelCommandLine, qemuMachine } from "../arch.ts";
-import { type BootFiles, diskFile, type Machine, type VmmIdentity } from "../vmm.ts";
+import { type BootFiles, diskFile, type Machine, type VmmIdentity, type VmSite } from "../vmm.ts";
 
 /** A connected socket for the server that starts QEMU, and a listening one for any that adopts it. */
 const MONITOR_FD = 3;
 const LISTENER_FD = 4;
 export const STATE_FD = 5;
+/** Its seccomp filter: no new process, privilege or scheduling policy. */
+export const SANDBOX: string[] = [
+  "-sandbox",
+  "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+];
 
 /** The guest knows a disk by its serial. */
 function disk(device: number): string[] {
   return ["-device", `virtio-blk-device,drive=${diskFile(device)},serial=aenv-${device},werror=report`];
 }
 
-/** What lies behind each disk, as both -blockdev and blockdev-add take it. */
-export function blockdevs(disks: number): object[] {
+/** What lies behind each disk, for blockdev-add. */
+export function blockdevs({ folder, disks }: VmSite): object[] {
   return Array.from({ length: disks }, (_, device) => ({
     "node-name": diskFile(device),
-    driver: "file",
+    driver: lstatSync(join(folder, diskFile(device))).isBlockDevice() ? "host_device" : "file",
     filename: diskFile(device),
     locking: "off",
     discard: "unmap",
@@ -28,6 +35,8 @@ function hardware({ accelerator }: VmmIdentity, { cpuCount, memoryMB }: Machine,
   const { machine, cpu } = qemuMachine(accelerator);
   return [
     ["-nodefaults", "-no-user-config", "-no-reboot"],
+    // It stops before it builds the machine, so that its disks, and a snapshot's memory, can be named later.
+    ["--preconfig"],
     ["-display", "none"],
     ["-M", machine],
     ["-accel", accelerator === "kvm" ? "kvm" : "tcg,tb-size=64"],
@@ -50,7 +59,6 @@ function hardware({ accelerator }: VmmIdentity, { cpuCount, memoryMB }: Machine,
 export function bootArguments(identity: VmmIdentity, machine: Machine, disks: number, files: BootFiles): string[] {
   return [
     ...hardware(identity, machine, disks),
-    ...blockdevs(disks).map((blockdev) => ["-blockdev", JSON.stringify(blockdev)]),
     ["-M", "memory-backend=ram"],
     ["-object", `memory-backend-ram,id=ram,size=${machine.memoryMB}M`],
     ["-serial", "stdio"],
@@ -60,11 +68,6 @@ export function bootArguments(identity: VmmIdentity, machine: Machine, disks: nu
   ].flat();
 }
 
-/** QEMU stops before it builds the machine, so that its memory and disks can be named later. */
 export function restoreArguments(identity: VmmIdentity, machine: Machine, disks: number): string[] {
-  return [
-    ...hardware(identity, machine, disks),
-    ["-serial", "null"],
-    ["-S", "-incoming", "defer", "--preconfig"],
-  ].flat();
+  return [...hardware(identity, machine, disks), ["-serial", "null"], ["-S", "-incoming", "defer"]].flat();
 }

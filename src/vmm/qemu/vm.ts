@@ -1,13 +1,10 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import type { Child } from "../../../native-ffi/shim/child.ts";
 import { AenvError } from "../../base/errors.ts";
 import { RAM_PROBE } from "../arch.ts";
+import { readSavedState, SAVED_STATE } from "../output-files.ts";
 import type { PageTracker } from "../page-tracker.ts";
 import type { SavedVm, Vm } from "../vmm.ts";
 import type { Monitor } from "./monitor.ts";
-
-const SAVED_STATE = "saved-state";
 
 /** Stock QEMU has no incremental snapshot, so the changed pages are read out of the process. */
 export class QemuVm implements Vm {
@@ -33,7 +30,7 @@ export class QemuVm implements Vm {
     // Despite its name this needs no Xen: it is the one command that saves devices without memory.
     await this.monitor.execute("xen-save-devices-state", { filename: SAVED_STATE, live: false });
     const changes = await this.tracker.fromProcess(this.process.pid, this.ramAddress, out);
-    return { state: readFileSync(join(this.folder, SAVED_STATE)), changes: async () => changes };
+    return { state: readSavedState(this.folder), changes: async () => changes };
   }
 
   settle(kept: boolean): void {
