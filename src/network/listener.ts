@@ -54,13 +54,13 @@ export class Listener implements Disposable {
   }
 }
 
-/** Resolves once the bytes are with the kernel. */
+/** Waits for the kernel to take the bytes, and for the event loop to turn: a flood of messages must stall no one. */
 export function send(socket: Socket, bytes: Buffer | string): Promise<void> {
   return new Promise((resolve, reject) => {
     const finish = (error?: unknown): void => {
       socket.off("close", finish);
       if (error || socket.destroyed) reject(new Error("the connection is closed"));
-      else resolve();
+      else setImmediate(resolve);
     };
     socket.once("close", finish).write(bytes, finish);
   });

@@ -40,6 +40,11 @@ export async function makeWorld(dnsPort) {
   const lookedUp = [];
   const data = (socket, query, port, address) => socket.send(answer(query, lookedUp), port, address);
   const resolver = await Bun.udpSocket({ hostname: "127.0.0.1", port: dnsPort, socket: { data } });
+  const byStream = (socket, bytes) => {
+    const reply = answer(bytes.subarray(2), lookedUp);
+    socket.write(Buffer.from([0, reply.length, ...reply]));
+  };
+  const streams = Bun.listen({ hostname: "127.0.0.1", port: dnsPort, socket: { data: byStream } });
   return {
     /** The names that reached the resolver. */
     lookedUp,
@@ -47,6 +52,7 @@ export async function makeWorld(dnsPort) {
     asked: async () => (await fetch(`http://${OUTSIDE}/asked`)).json(),
     async close() {
       resolver.close();
+      streams.stop(true);
       await sh("ip link del outside");
       site.kill();
     },

@@ -1,5 +1,9 @@
 import { afterAll, beforeAll, describe, expect, test } from "bun:test";
+import { Sandbox } from "e2b";
+import { assetPath } from "../../src/base/assets.ts";
+import { BASE_IMAGE_ASSET } from "../../src/image/builtin.ts";
 import { freePort, sh } from "../support/host.ts";
+import { pushImage, startRegistry } from "../support/registry.ts";
 import { create, cycle, fork, PATIENT, run } from "../support/sandbox.ts";
 import { useServer } from "../support/server.ts";
 import { eventually } from "../support/test-server.ts";
@@ -42,9 +46,9 @@ async function visit(guest, ...places) {
 }
 
 /** Sends bytes to a port, and gives all that comes back. */
-async function exchange(address, port, bytes) {
+async function exchange(address, port, bytes, show = "cat") {
   await sandbox.files.write("/tmp/request", new Blob([bytes]));
-  return run(sandbox, `exec 3<>/dev/tcp/${address}/${port}; cat /tmp/request >&3; cat <&3 || true`);
+  return run(sandbox, `exec 3<>/dev/tcp/${address}/${port}; cat /tmp/request >&3; ${show} <&3 || true`);
 }
 
 describe("without rules", () => {
@@ -92,6 +96,13 @@ describe("rules by address", () => {
   test("the longest lists fit", async () => {
     const spread = (prefix) => Array.from({ length: 511 }, (_, n) => `10.${n >> 8}.${n & 255}.${prefix}`);
     await restrict({ denyOut: [...spread("0/25"), OUTSIDE], allowOut: [...spread("7"), OTHER] });
+    expect(await visit(sandbox, OUTSIDE, OTHER)).toEqual(["no", OTHER]);
+  });
+
+  test("a slot whose firewall has no sets, as an older version left it, gets them", async () => {
+    const [pid] = await server.vmmPids();
+    await sh(`nsenter -t ${pid} -n nft delete table ip aenv`);
+    await restrict({ denyOut: [OUTSIDE] });
     expect(await visit(sandbox, OUTSIDE, OTHER)).toEqual(["no", OTHER]);
   });
 
@@ -143,6 +154,21 @@ describe("rules by name", () => {
     expect(answer).toEndWith("\r\n\r\none.test body");
     expect((await world.asked()).filter((entry) => entry.startsWith("two.test"))).toEqual([]);
     expect(await exchange(OUTSIDE, 80, "GET / HTTP/1.1\r\nHost: two.test\r\n\r\n")).toMatch(/403.*not allow two.test/s);
+  });
+
+  test("DNS over TCP follows the same rules", async () => {
+    const query = (name) => `\0\x1a\0\x07\x01\0\0\x01\0\0\0\0\0\0\x03${name}\x04test\0\0\x01\0\x01`;
+    // A message that is too short ends the connection.
+    const answers = await exchange(HOST, 53, `${query("tcp")}${query("one")}\0\0`, "od -An -tu1 -w99");
+    expect(answers.split(/\s+/).join(".")).toMatch(new RegExp(`^0.26.0.7.129.131..*${OUTSIDE}$`));
+    expect(world.lookedUp).not.toContain("tcp.test");
+  });
+
+  test("connections beyond the limit wait, and are served when others end", async () => {
+    const script = `for n in {1..256}; do exec {last}<>/dev/tcp/${OUTSIDE}/80; done
+      exec 3<>/dev/tcp/${OUTSIDE}/80; printf 'GET / HTTP/1.0\\r\\nHost: one.test\\r\\n\\r\\n' >&3
+      read -r -t 1 <&3 || echo waited; exec {last}>&-; tail -n 1 <&3`;
+    expect(await run(sandbox, script)).toBe("waited\none.test");
   });
 
   test("a WebSocket works until its name is denied, and a denied name leaves its neighbour alone", async () => {
@@ -202,6 +228,20 @@ test("rules hold from the start, and through fork, pause, rollback and the serve
   await Promise.all([parent, born, child].map((guest) => guest.kill()));
 });
 
+test.skipIf(!process.env.AENV_TEST_THOROUGH)("rules hold in a guest that boots (AENV_TEST_THOROUGH)", async () => {
+  const registry = await startRegistry();
+  try {
+    const layer = Buffer.from(Bun.gunzipSync(await Bun.file(assetPath(BASE_IMAGE_ASSET)).bytes()));
+    const image = await pushImage(registry, "bash", { layers: [layer], config: { Env: ["PATH=/usr/bin:/bin"] } });
+    const order = { image, timeout: 600, allowInternetAccess: false, network: { allowOut: ["one.test"] } };
+    const guest = await Sandbox.connect((await server.api("POST", "/sandboxes-cold", order)).body.sandboxID, PATIENT);
+    expect(await visit(guest, "one.test", OUTSIDE)).toEqual(["one.test", "no"]);
+    await guest.kill();
+  } finally {
+    await registry.stop();
+  }
+});
+
 describe("beside other firewalls", () => {
   const IPTABLES = ["iptables-nft", "iptables-legacy"];
   const missing = !IPTABLES.every((program) => Bun.which(program));
@@ -212,6 +252,16 @@ describe("beside other firewalls", () => {
       "no",
       "no",
     ]);
+
+  test("a port that the host passes on, as Docker publishes one, answers only if it is opened", async () => {
+    await restrict({});
+    await sh(`nft 'table ip published { chain prerouting { type nat hook prerouting priority dstnat;
+      ip daddr ${NEAR} tcp dport ${publicPort} dnat to ${PRIVATE}:80;
+      ip daddr ${NEAR} tcp dport ${closedPort} dnat to ${OPENED}:80; }; }'`);
+    const answers = await visit(sandbox, `${NEAR}:${publicPort}`, `${NEAR}:${closedPort}`);
+    await sh("nft delete table ip published");
+    expect(answers).toEqual([NEAR, "no"]);
+  });
 
   test("the server puts its table back when someone removes it", async () => {
     await restrict({});

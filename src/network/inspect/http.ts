@@ -7,6 +7,7 @@ import type { Reader } from "../reader.ts";
 import type { Greeting } from "./greeting.ts";
 
 const MAX_HEAD: number = 64 << 10;
+const MAX_FIELDS = 256;
 const MAX_CHUNK_LINE = 1024;
 const REQUEST_LINE = /^([A-Z-]+) ([!-~\x80-\xff]+) HTTP\/1\.[01]\r?\n$/;
 const FIELD = /^([\w!#$%&'*+.^`|~-]+):([\t -~\x80-\xff]*)\r?\n$/;
@@ -25,6 +26,7 @@ async function readFields(reader: Reader): Promise<Field[]> {
     if (BLANK.test(line)) return fields;
     const [, name, value = ""] = FIELD.exec(line) ?? [];
     if (!name) throw new Error("a header is malformed");
+    if (fields.length === MAX_FIELDS) throw new Error("it has too many headers");
     fields.push({ name: name.toLowerCase(), value: value.trim(), line: `${name}:${value}` });
   }
 }
