@@ -1,10 +1,12 @@
 /** `bun run build`: makes dist/aenv, with everything that it needs inside. */
+
 import { cpSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../../src/base/errors.ts";
 import { buildBaseImage } from "./base-image.ts";
 import { buildApplier } from "./ext4.ts";
 import { buildGuest } from "./guest.ts";
+import { buildKeeper } from "./keeper.ts";
 import { buildShim } from "./shim.ts";
 import { ASSETS, ROOT, run } from "./tools.ts";
 
@@ -35,6 +37,7 @@ function compile(): void {
 
 try {
   await buildShim();
+  await buildKeeper();
   await buildApplier();
   await buildBaseImage();
   await buildGuest();

@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/syscall.h>
 
 #include "shim.h"
@@ -168,6 +170,13 @@ EXPORT long shim_ublk_map(long fd, long size) {
 }
 
 EXPORT long shim_ublk_unmap(void *address, long size) { return checked(munmap(address, size)); }
+
+/* A job. Writes out, and drops, what the host has cached of a block device. */
+EXPORT long shim_ublk_flush(const char *path) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return -errno;
+  return ioctl(fd, BLKFLSBUF, 0) < 0 ? fail_closing(fd) : checked(close(fd));
+}
 
 /* A job. Stores how many bytes of each device the host has cached: 0 for one that is gone. */
 EXPORT long shim_ublk_cached(const int32_t *devices, double *bytes, long count) {

@@ -2,33 +2,51 @@ import { Semaphore } from "../base/async.ts";
 import { BLOCK, type Writable } from "./device.ts";
 import { idsOf, type LayerPool } from "./layer-pool.ts";
 import { applyMerge, type Merge } from "./merge.ts";
+import type { Scratch } from "./scratch.ts";
 import type { Stack } from "./stack.ts";
 import { TopLayer } from "./top-layer.ts";
+
+/** All that it takes to open a disk again, with its scratch files. */
+export interface DiskState {
+  /** The durable layers, lowest first. */
+  layers: readonly string[];
+  /** Above them: those that are sealed but not durable, then the one being written. */
+  tops: readonly string[];
+}
+
+export interface DiskParts {
+  pool: LayerPool;
+  scratch: Scratch;
+  /** Gets each new state before it takes effect. If it throws, the old one stays. */
+  save(state: DiskState): void;
+}
 
 /** A stack with a writable layer on top. Its size is a whole number of blocks. */
 export class Disk implements Writable, AsyncDisposable {
   private top: TopLayer;
   /** Sealed layers that are not durable yet, oldest first. */
-  private readonly unsaved: (() => Promise<void>)[] = [];
+  private readonly unsaved: TopLayer[] = [];
   private readonly saving = new Semaphore(1);
 
   readonly size: number;
 
   private constructor(
-    private readonly pool: LayerPool,
+    private readonly parts: DiskParts,
     private below: Stack,
+    [first = Bun.randomUUIDv7(), ...later]: readonly string[],
   ) {
     this.size = below.size;
-    this.top = new TopLayer(pool.folder, below);
+    this.top = this.topLayer(first);
+    for (const id of later) this.cover(id);
   }
 
-  static async open(pool: LayerPool, layers: readonly string[], size: number): Promise<Disk> {
-    return new Disk(pool, await pool.acquire(layers, size));
+  static async open(parts: DiskParts, { layers, tops }: DiskState, size: number): Promise<Disk> {
+    return new Disk(parts, await parts.pool.acquire(layers, size), tops);
   }
 
   /** Every layer file that the disk needs, the unsealed one included. */
   get files(): string[] {
-    return [...idsOf(this.below), ...(this.top.id ? [this.top.id] : [])];
+    return [...idsOf(this.below), ...(this.top.hasFile ? [this.top.id] : [])];
   }
 
   read(target: Buffer, offset: number): void {
@@ -64,12 +82,9 @@ export class Disk implements Writable, AsyncDisposable {
   /** Freezes what was written so far, in no time, and returns the stack that holds it. Later writes go to a new layer. */
   seal(): string[] {
     if (!this.top.empty) {
-      const { layer, persist } = this.top.seal();
-      const previous = this.below;
-      this.below = this.pool.extend(previous, layer);
-      this.pool.release(previous);
-      this.top = new TopLayer(this.pool.folder, this.below);
-      this.unsaved.push(persist);
+      const id = Bun.randomUUIDv7();
+      this.save(idsOf(this.below), this.unsaved, id);
+      this.cover(id);
     }
     return idsOf(this.below);
   }
@@ -77,7 +92,11 @@ export class Disk implements Writable, AsyncDisposable {
   /** Makes every sealed layer durable. After a failure the disk works on, and a later call tries again. */
   persist(): Promise<void> {
     return this.saving.run(async () => {
-      for (; this.unsaved[0]; this.unsaved.shift()) await this.unsaved[0]();
+      while (this.unsaved[0]) {
+        await this.unsaved[0].persist();
+        this.save(idsOf(this.below), this.unsaved.slice(1));
+        this.unsaved.shift()?.forget();
+      }
     });
   }
 
@@ -85,14 +104,17 @@ export class Disk implements Writable, AsyncDisposable {
   rebase(merge: Merge): Promise<string[] | undefined> {
     return this.saving.run(async () => {
       const before = this.below;
+      // An earlier daemon did it, and died before it could say so.
+      if (idsOf(before).includes(merge.merged)) return idsOf(before);
       const layers = applyMerge(idsOf(before), merge);
-      if (!layers) return undefined;
-      const after = await this.pool.acquire(layers, this.size);
+      if (!layers || this.unsaved.some(({ id }) => merge.run.includes(id))) return undefined;
+      let unused = await this.parts.pool.acquire(layers, this.size);
+      using _ = { [Symbol.dispose]: () => this.parts.pool.release(unused) };
       const sealedMeanwhile = this.below !== before;
-      this.pool.release(sealedMeanwhile ? after : before);
       if (sealedMeanwhile) return undefined;
-      this.below = after;
-      this.top.below = after;
+      this.save(layers, this.unsaved);
+      [this.below, unused] = [unused, before];
+      this.top.below = this.below;
       return layers;
     });
   }
@@ -100,6 +122,26 @@ export class Disk implements Writable, AsyncDisposable {
   /** Drops whatever was written since the last seal. */
   async [Symbol.asyncDispose](): Promise<void> {
     await this.saving.run(() => this.top.discard());
-    this.pool.release(this.below);
+    for (const sealed of this.unsaved) sealed.forget();
+    this.parts.pool.release(this.below);
+  }
+
+  private topLayer(id: string): TopLayer {
+    return new TopLayer(this.parts.pool.folder, this.parts.scratch, id, this.below);
+  }
+
+  /** Seals the top layer, and starts another. */
+  private cover(id: string): void {
+    const { pool } = this.parts;
+    const previous = this.below;
+    this.below = pool.extend(previous, this.top.seal());
+    pool.release(previous);
+    this.unsaved.push(this.top);
+    this.top = this.topLayer(id);
+  }
+
+  private save(stack: string[], unsaved: TopLayer[], ...next: string[]): void {
+    const tops = [...unsaved, this.top].map(({ id }) => id);
+    this.parts.save({ layers: stack.slice(0, stack.length - unsaved.length), tops: [...tops, ...next] });
   }
 }

@@ -29,6 +29,10 @@ function memoryName(snapshotId: string): string {
 
 /** The server's view of what the storage daemon exports. An export keeps its layers pinned. */
 export class Storage {
+  /** Told the exports that did not survive a change of daemon. Whoever has one open must be stopped. */
+  onLost: (names: ReadonlySet<string>, reason: string) => void = () => {};
+  /** The exports that a daemon has confirmed. */
+  private readonly confirmed = new Set<string>();
   /** Users by name, least recently used first. */
   private readonly memories = new Map<string, number>();
   private readonly removing = new Map<string, Promise<void>>();
@@ -38,7 +42,9 @@ export class Storage {
     readonly daemon: DaemonClient,
     private readonly mount: string,
     private readonly pin: (layers: readonly string[]) => Disposable,
-  ) {}
+  ) {
+    daemon.onReplaced = () => this.findLosses();
+  }
 
   /** A disk for a `tool` of the host's is always a plain file. */
   async exportDisk(layers: readonly string[], size: number, user: "guest" | "tool" = "guest"): Promise<ExportedDisk> {
@@ -47,6 +53,7 @@ export class Storage {
     const disk = cleanup.use(this.disk(name));
     this.hold(name, layers);
     const path = await this.daemon.call("export", { name, layers, size, kind: user === "guest" ? "disk" : "file" });
+    this.confirmed.add(name);
     cleanup.move();
     return { ...disk, path };
   }
@@ -56,7 +63,7 @@ export class Storage {
     return {
       name,
       path: join(this.mount, name),
-      seal: async () => this.hold(name, await this.daemon.call("seal", { name })),
+      seal: async () => this.hold(name, await this.daemon.seal(name)),
       persist: () => this.daemon.call("persist", { name }),
       [Symbol.asyncDispose]: () => this.remove(name),
     };
@@ -74,6 +81,7 @@ export class Storage {
     const fresh = !this.held.has(memory.name);
     if (fresh) this.hold(memory.name, layers);
     await this.daemon.call("export", { name: memory.name, layers, size, kind: "memory" });
+    this.confirmed.add(memory.name);
     cleanup.move();
     return { ...memory, fresh };
   }
@@ -114,7 +122,11 @@ export class Storage {
 
   /** At start-up: pins the layers of the exports that an earlier server left. */
   async inherit(): Promise<void> {
-    for (const [name, layers] of await this.exports()) this.hold(name, layers);
+    for (const [name, layers] of await this.exports()) {
+      this.hold(name, layers);
+      this.confirmed.add(name);
+    }
+    this.findLosses();
   }
 
   /** Ends every export but these disks and the memory files that are held. */
@@ -122,6 +134,19 @@ export class Storage {
     for (const name of (await this.exports()).keys()) {
       if (!disks.has(name) && !this.memories.has(name)) await this.remove(name);
     }
+  }
+
+  private findLosses(): void {
+    const expected = new Set(this.confirmed);
+    const compare = async (): Promise<void> => {
+      // A daemon from before there were keepers does not know this call.
+      await this.daemon.call("restored", {}).catch(() => undefined);
+      const lost = expected.intersection(this.confirmed).difference(await this.exports());
+      for (const name of lost) this.confirmed.delete(name);
+      if (lost.size > 0) this.onLost(lost, "the storage daemon ended, and no other could take over from it");
+    };
+    // If this daemon goes too, the next one is asked.
+    compare().catch(() => undefined);
   }
 
   private hold<Layers extends readonly string[]>(name: string, layers: Layers): Layers {
@@ -141,8 +166,9 @@ export class Storage {
   private async remove(name: string): Promise<void> {
     using _pins = this.held.get(name)?.pins;
     this.held.delete(name);
+    this.confirmed.delete(name);
     await unlink(join(this.mount, name)).catch((error: unknown) => {
-      if (codeOf(error) !== "ENOENT" && codeOf(error) !== "ENOTCONN") throw error;
+      if (!["ENOENT", "ENOTCONN", "ECONNABORTED"].includes(codeOf(error) ?? "")) throw error;
     });
   }
 }

@@ -1,11 +1,12 @@
-import { closeSync } from "node:fs";
-import { codeOf } from "../base/errors.ts";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { AenvError, codeOf, messageOf } from "../base/errors.ts";
 import { BlockMap } from "./block-map.ts";
 import { BLOCK } from "./device.ts";
 import { Extents, ZEROED } from "./extents.ts";
-import { readFully, writeFullySync } from "./io.ts";
-import { Layer, localData } from "./layer.ts";
+import { Layer } from "./layer.ts";
 import type { LayerFolder } from "./layer-folder.ts";
+import type { Scratch } from "./scratch.ts";
+import { SlotFile } from "./slot-file.ts";
 import type { Stack } from "./stack.ts";
 
 /** A slot is a block's place in the file. Slot 0 holds the header, so it can mean "not in this layer". */
@@ -23,31 +24,41 @@ function isZero(source: Buffer, at: number): boolean {
 
 /**
  * The writable layer of a disk, in whole blocks. A block keeps its slot when rewritten, so the file grows only with the
- * number of different blocks. The file is made on the first write, and becomes a sealed layer without being copied.
+ * number of different blocks. It becomes a sealed layer without being copied. The index is saved before a write or
+ * discard returns, so the next daemon carries on from any moment by repeating those that had not.
  */
 export class TopLayer {
-  private readonly slots = new BlockMap();
+  private readonly slots: BlockMap;
   private readonly freeSlots: number[] = [];
   private slotCount = 1;
-  private file: { id: string; fd: number } | undefined;
+  private readonly file: SlotFile;
   private written = 0;
   private synced = 0;
   private syncing: Promise<void> | undefined;
   /** After a failed fsync the kernel forgets the unwritten pages, so a later one would succeed falsely. */
   private lost: unknown;
 
+  /** Carries on with what an earlier daemon left under this ID. */
   constructor(
     private readonly folder: LayerFolder,
+    private readonly scratch: Scratch,
+    readonly id: string,
     /** It may be swapped for one that reads the same. */
     public below: Stack,
-  ) {}
+  ) {
+    this.file = new SlotFile(folder, scratch, id);
+    this.slots = new BlockMap(scratch.path(id, "index"));
+    const lost = scratch.path(id, "lost");
+    if (existsSync(lost)) this.lost = new AenvError("internal", readFileSync(lost, "utf8") || "a write was lost");
+    this.findFreeSlots();
+  }
 
   get empty(): boolean {
     return this.slots.empty;
   }
 
-  get id(): string | undefined {
-    return this.file?.id;
+  get hasFile(): boolean {
+    return this.file.fd !== undefined;
   }
 
   read(target: Buffer, offset: number): void {
@@ -62,7 +73,7 @@ export class TopLayer {
       const at = start - offset;
       if (slot === ABSENT) this.below.read(length === target.length ? target : target.subarray(at, at + length), start);
       else if (slot === ZERO_SLOT) target.fill(0, at, at + length);
-      else readFully(this.open().fd, target, at, length, slot * BLOCK + (start % BLOCK));
+      else this.file.read(target, at, length, slot * BLOCK + (start % BLOCK));
       start += length;
     }
   }
@@ -91,11 +102,12 @@ export class TopLayer {
     for (const [start, stop] of this.below.dataIn(first * BLOCK, end * BLOCK)) {
       for (let block = Math.floor(start / BLOCK); block * BLOCK < stop; block++) this.slots.set(block, ZERO_SLOT);
     }
+    // Before the slots can hold anything else.
+    this.slots.save();
     for (let index = 0, run = 1; index < freed.length; index += run, run = 1) {
       const slot = freed[index] as number;
       while (freed[index + run] === slot + run) run++;
-      // Where holes cannot be punched, the slots are still used again.
-      this.folder.shim.raw.punch_hole(this.open().fd, slot * BLOCK, run * BLOCK);
+      this.file.punch(slot, run);
     }
     // Reversed, so that they are handed out in rising order and a later large write stays in one piece.
     for (const slot of freed.reverse()) this.freeSlots.push(slot);
@@ -107,40 +119,68 @@ export class TopLayer {
     return (this.syncing ?? Promise.resolve()).then(() => this.sync());
   }
 
-  /** Ends writing. The layer, which owns the file from now on, can be read at once; `persist` makes it durable. */
-  seal(): { layer: Layer; persist(): Promise<void> } {
-    const file = this.open();
-    const extents = new Extents();
-    this.slots.each(0, Math.ceil(this.below.size / BLOCK), (block, slot) => {
-      extents.push(block * BLOCK, (block + 1) * BLOCK, slot === ZERO_SLOT ? ZEROED : slot * BLOCK);
+  /** What it holds as a layer, which owns the file from now on and can be read at once. No write may follow. */
+  seal(): Layer {
+    return new Layer(this.id, this.file, this.extents());
+  }
+
+  /** Makes a sealed layer durable. */
+  async persist(): Promise<void> {
+    await this.syncing;
+    if (this.lost) throw this.lost;
+    const file = { id: this.id, fd: this.file.complete() };
+    await this.folder.seal(file, this.extents(), this.slotCount * BLOCK, this.below.size).catch((error: unknown) => {
+      if (codeOf(error) === "EIO") this.lose(error);
+      throw error;
     });
-    const persist = async (): Promise<void> => {
-      await this.syncing;
-      if (this.lost) throw this.lost;
-      await this.folder.seal(file, extents, this.slotCount * BLOCK, this.below.size).catch((error: unknown) => {
-        if (codeOf(error) === "EIO") this.lost = error;
-        throw error;
-      });
-    };
-    return { layer: new Layer(file.id, localData(file.fd), extents), persist };
+  }
+
+  /** Removes what was kept for the next daemon. */
+  forget(): void {
+    this.slots.clear();
+    if (this.lost) rmSync(this.scratch.path(this.id, "lost"), { force: true });
   }
 
   /** Throws away a layer that was not sealed. */
   async discard(): Promise<void> {
     await this.syncing;
-    if (!this.file) return;
-    closeSync(this.file.fd);
-    await this.folder.remove(this.file.id);
+    this.forget();
+    this.file[Symbol.dispose]();
+    if (this.hasFile) await this.folder.remove(this.id);
   }
 
-  private open(): { id: string; fd: number } {
-    this.file ??= this.folder.create();
-    return this.file;
+  private eachSlot(visit: (block: number, slot: number) => void): void {
+    this.slots.each(0, Math.ceil(this.below.size / BLOCK), visit);
+  }
+
+  private extents(): Extents {
+    const extents = new Extents();
+    this.eachSlot((block, slot) => {
+      extents.push(block * BLOCK, (block + 1) * BLOCK, slot === ZERO_SLOT ? ZEROED : slot * BLOCK);
+    });
+    return extents;
+  }
+
+  /** The file may be longer than the index knows, and the trailer must come after all of it. */
+  private findFreeSlots(): void {
+    this.slotCount = Math.max(1, Math.ceil(this.file.size / BLOCK));
+    this.eachSlot((_, slot) => {
+      if (slot !== ZERO_SLOT && slot >= this.slotCount) this.slotCount = slot + 1;
+    });
+    const used = new Uint8Array(this.slotCount);
+    this.eachSlot((_, slot) => {
+      if (slot !== ZERO_SLOT) used[slot] = 1;
+    });
+    for (let slot = this.slotCount - 1; slot > 0; slot--) if (!used[slot]) this.freeSlots.push(slot);
+  }
+
+  private lose(error: unknown): void {
+    this.lost = error;
+    writeFileSync(this.scratch.path(this.id, "lost"), messageOf(error));
   }
 
   /** Writes `count` blocks in as few pieces as their slots allow. A block is mapped only once its data is there. */
   private store(source: Buffer, at: number, first: number, count: number): void {
-    const { fd } = this.open();
     const slots: number[] = [];
     for (let index = 0; index < count; index++) {
       const slot = this.slots.get(first + index);
@@ -150,23 +190,23 @@ export class TopLayer {
       for (let index = 0, run = 1; index < count; index += run, run = 1) {
         const slot = slots[index] as number;
         while (slots[index + run] === slot + run) run++;
-        writeFullySync(fd, source, at + index * BLOCK, run * BLOCK, slot * BLOCK);
+        this.file.write(source, at + index * BLOCK, slot, run);
         for (let done = 0; done < run; done++) this.slots.set(first + index + done, slot + done);
       }
     } catch (error) {
       this.freeSlots.push(...slots.filter((slot, index) => this.slots.get(first + index) !== slot).reverse());
       throw error;
     }
+    this.slots.save();
     this.written += count * BLOCK;
   }
 
   private sync(): Promise<void> {
     const covered = this.written;
+    if (this.file.fd === undefined) return Promise.resolve();
     this.syncing ??= this.folder.shim
-      .job("fdatasync", this.open().fd)
-      .catch((error: unknown) => {
-        this.lost = error;
-      })
+      .job("fdatasync", this.file.fd)
+      .catch((error: unknown) => this.lose(error))
       .then(() => {
         this.synced = covered;
         this.syncing = undefined;

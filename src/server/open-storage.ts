@@ -21,6 +21,7 @@ export async function openStorage({ shim, home, pin }: StorageParts, settings: D
     cache: join(home.path, "cache"),
     mount,
     socket: join(home.runtime, "storage.sock"),
+    state: join(home.runtime, "storage"),
     log: join(home.path, "storage.log"),
   });
   await daemon.call("configure", settings);

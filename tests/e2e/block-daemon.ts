@@ -1,55 +1,73 @@
-import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { assetPath } from "../../src/base/assets.ts";
 import { DaemonClient } from "../../src/block/daemon/client.ts";
 import { Storage } from "../../src/block/storage.ts";
 import { eventually } from "../support/test-server.ts";
 
-/** A storage daemon with a home of its own. */
+export const parentOf = (pid) => Number(/^PPid:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]);
+
+/** A storage daemon, and its keeper, with a home of their own. */
 export class TestDaemon {
   home = mkdtempSync(join(tmpdir(), "block "));
-  paths = Object.fromEntries(["layers", "cache", "mount", "socket"].map((name) => [name, join(this.home, name)]));
-  process;
+  paths = Object.fromEntries(
+    ["layers", "cache", "mount", "socket", "state", "log"].map((name) => [name, join(this.home, name)]),
+  );
   client;
   storage;
+  /** The names of the exports that were reported lost. */
+  lost = [];
 
   constructor(
     public binary,
     public shim,
+    public keeper = assetPath("aenv-keeper"),
   ) {
-    for (const name of ["layers", "cache", "store"]) mkdirSync(join(this.home, name));
+    for (const name of ["layers", "cache", "store", "state"]) mkdirSync(join(this.home, name));
+    // In memory, as a server's is.
+    shim.call("mount", "state", this.paths.state, "tmpfs", "mode=700");
   }
 
   async start(blockExport) {
-    this.shim.raw.unmount(Buffer.from(`${this.paths.mount}\0`));
-    mkdirSync(this.paths.mount, { recursive: true });
-    rmSync(this.paths.socket, { force: true });
-    const flags = Object.entries(this.paths).map(([name, path]) => `--${name}=${path}`);
-    this.process = Bun.spawn([this.binary, "storage-daemon", ...flags], { env: { PATH: process.env.PATH } });
-    await eventually(() => existsSync(this.paths.socket));
     await this.connect();
     await this.configure(blockExport);
   }
 
   /** As a new server does. */
-  async connect() {
-    this.client = await DaemonClient.open(this.shim, { ...this.paths, log: join(this.home, "log") } as never);
+  async connect(binary = this.binary) {
+    await this.client?.disconnect();
+    const programs = { keeper: this.keeper, daemon: binary, command: [binary] };
+    this.client = await DaemonClient.open(this.shim, this.paths as never, programs);
     this.storage = new Storage(this.client, this.paths.mount, () => new DisposableStack());
+    this.storage.onLost = (names) => this.lost.push(...names);
     await this.storage.inherit();
   }
 
-  configure(blockExport) {
+  configure(blockExport, cacheBytes = 64 << 20) {
     const store = join(this.home, "store");
-    return this.client.call("configure", { store, cacheBytes: 64 << 20, blockExport, mirrors: [], env: {} });
+    return this.client.call("configure", { store, cacheBytes, blockExport, mirrors: [], env: {} });
   }
 
   status() {
     return this.client.call("status", {});
   }
 
+  /** Returns once it has gone. */
+  async kill(signal = "SIGKILL", { keeper = false } = {}) {
+    const { pid } = await this.status();
+    if (keeper) process.kill(parentOf(pid), "SIGKILL");
+    process.kill(pid, signal);
+    await eventually(() => !existsSync(`/proc/${pid}`));
+  }
+
   async close() {
     await this.client.stop();
-    await this.process.exited;
+    this.shim.call("unmount", this.paths.state);
     rmSync(this.home, { recursive: true });
+  }
+
+  [Symbol.asyncDispose]() {
+    return this.close();
   }
 }

@@ -22,8 +22,8 @@ export async function contents(path, size = SIZE) {
   return await readAt(file, 0, size);
 }
 
-export function blockSuite(kind, binary, shim) {
-  const daemon = new TestDaemon(binary, shim);
+export function blockSuite(kind, binary, shim, keeper = undefined) {
+  const daemon = new TestDaemon(binary, shim, keeper);
   beforeAll(() => daemon.start(kind === "ublk" ? "auto" : kind), 120_000);
   afterAll(() => daemon.close(), 120_000);
 
@@ -119,6 +119,41 @@ export function blockSuite(kind, binary, shim) {
     const adopted = daemon.storage.disk(kept.name);
     expect(adopted.path).toBe(kept.path);
     expect(await holds(await adopted.seal(), data)).toBe(true);
+  });
+
+  test("daemons that are killed or hand over cost no request, and no seal", async () => {
+    const model = Buffer.alloc(SIZE);
+    await using disk = await daemon.storage.exportDisk([], SIZE);
+    await using file = await open(disk.path, "r+");
+    const sealed = [];
+    let busy = true;
+    const work = async () => {
+      for (let step = 1; busy; step++) {
+        const [data, offset] = [noise(((step * 7919) % 300) * 512 + 512), ((step * 104_729) % 11_000) * 512];
+        await file.write(data, 0, data.length, offset);
+        model.set(data, offset);
+        await file.datasync();
+        if (step % 5 === 0) sealed[step % 3] = { layers: await disk.seal(), model: Buffer.from(model) };
+        if (step % 10 === 0) await disk.persist();
+        const from = (offset * 3) % (SIZE - 65_536);
+        expect((await readAt(file, from, 65_536)).equals(model.subarray(from, from + 65_536))).toBe(true);
+      }
+    };
+    const disturb = async () => {
+      const signals = ["SIGKILL", "SIGTERM", ...Array(process.env.AENV_TEST_THOROUGH ? 40 : 1).fill("SIGKILL")];
+      for (const signal of signals) {
+        const last = sealed.slice();
+        await eventually(() => sealed.some((entry, index) => entry !== last[index]));
+        await daemon.kill(signal);
+      }
+      busy = false;
+    };
+    await Promise.all([work(), disturb()]);
+    sealed.push({ layers: await disk.seal(), model });
+    await disk.persist();
+    for (const { layers, model } of sealed.filter(Boolean)) expect(await holds(layers, model)).toBe(true);
+    expect(statSync(disk.path).isBlockDevice()).toBe(kind === "ublk");
+    expect(daemon.lost).toEqual([]);
   });
 
   return daemon;

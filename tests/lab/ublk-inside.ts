@@ -12,7 +12,7 @@ import { sh } from "../support/host.ts";
 import { eventually } from "../support/test-server.ts";
 
 const shim = new Shim("/bin/shim.so");
-const daemon = blockSuite("ublk", "/bin/aenv", shim);
+const daemon = blockSuite("ublk", "/bin/aenv", shim, "/bin/keeper");
 const devices = () => readdirSync("/dev").filter((name) => /^ublk[bc]\d/.test(name));
 const noDevices = () => eventually(() => devices().length === 0);
 
@@ -71,7 +71,7 @@ test("a device that never comes up is given up on, and removed", async () => {
   const deaf = Object.assign(Object.create(shim), { raw: { ...shim.raw, ublk_queue: () => 0 } });
   const errors = [];
   const report = (error) => void errors.push(error.message);
-  const chooser = new ExportChooser(() => new Ublk(deaf, 1n, report, 1500), report);
+  const chooser = new ExportChooser(() => new Ublk(deaf, 1n, report, { startMs: 1500 }), report);
   chooser.configure("auto");
   expect(chooser.current).toBe("ublk");
   expect(await chooser.attach(faulty())).toBeUndefined();
@@ -109,27 +109,27 @@ test("a write that the host had accepted and the disk refuses fails every later 
   const write = () => {
     throw Object.assign(new Error("no space"), { code: "ENOSPC" });
   };
-  await using device = await new Ublk(shim, 3n, () => {}).attach(faulty({ write }));
+  const noted = [];
+  await using device = await new Ublk(shim, 3n, () => {}).attach(faulty({ write }), (state) => noted.push(state.lost));
   await using file = await open(device.path, "r+");
-  await device.drain();
+  device.check();
   await file.write(noise(4096), 0, 4096, 0);
-  const failure = () => device.drain().catch((error) => error);
-  expect(await failure()).toMatchObject({ kind: "no_space" });
-  expect(await failure()).toMatchObject({ message: expect.stringContaining("lost a write") });
+  await shim.job("ublk_flush", device.path);
+  expect(() => device.check()).toThrow("lost a write");
+  expect(noted).toEqual([{ kind: "no_space", message: "no space" }]);
 });
 
-test("the devices of a daemon that was killed are removed by the next, and nobody else's", async () => {
+test("the devices of a daemon that was killed with its keeper are removed by the next, and nobody else's", async () => {
   await noDevices();
   await using foreign = await new Ublk(shim, 4n, () => {}).attach(faulty());
   const others = devices();
   const disk = await daemon.storage.exportDisk([], MiB);
   const file = await open(realpathSync(disk.path), "r");
-  daemon.process.kill("SIGKILL");
-  await daemon.process.exited;
+  expect(devices()).not.toEqual(others);
+  await daemon.kill("SIGKILL", { keeper: true });
   expect(await readAt(file, 0, 512).catch(() => Buffer.alloc(0))).toHaveLength(0);
   await file.close();
-  expect(devices()).not.toEqual(others);
-  await daemon.start("auto");
+  await eventually(() => daemon.lost.includes(disk.name));
   await eventually(() => devices().length === others.length);
   expect(devices()).toEqual(others);
   expect(await contents(foreign.path, 512)).toEqual(Buffer.alloc(512, 7));

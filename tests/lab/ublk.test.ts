@@ -10,7 +10,11 @@ test.skipIf(process.arch !== "x64")(
     const bundle = join(tmpdir(), "ublk.test.js");
     const { outputs } = await Bun.build({ entrypoints: [join(import.meta.dir, "ublk-inside.ts")], target: "bun" });
     await Bun.write(bundle, outputs[0]);
-    const lab = await labHost({ "ublk.test.js": bundle, "shim.so": assetPath("shim.so") });
+    const lab = await labHost({
+      "ublk.test.js": bundle,
+      "shim.so": assetPath("shim.so"),
+      keeper: assetPath("aenv-keeper"),
+    });
     await using _ = { [Symbol.asyncDispose]: lab.close };
     // BUN_BE_BUN makes a compiled program act as Bun itself.
     const argv = ["aenv", "test", "--timeout", "60000", "/bin/ublk.test.js"];

@@ -9,5 +9,6 @@ export const UBLK = {
   ublk_control: [word, word, word, data, word, word, word],
   ublk_map: [word, word],
   ublk_unmap: [word, word],
+  ublk_flush: [data],
   ublk_cached: [data, data, word],
 } as const;

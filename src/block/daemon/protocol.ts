@@ -4,7 +4,7 @@ import type { ErrorKind } from "../../base/errors.ts";
 import type { Merge } from "../merge.ts";
 
 /** A daemon outlives the server that started it, so a newer server must be able to tell what it speaks. */
-export const DAEMON_PROTOCOL = 1;
+export const DAEMON_PROTOCOL = 2;
 
 export interface ExportRequest {
   /** Of the file in the mount. */
@@ -14,6 +14,12 @@ export interface ExportRequest {
   size: number;
   /** A `memory` is read-only. A `disk` is a guest's, and may be a link to a block device. */
   kind: "memory" | "disk" | "file";
+}
+
+export interface SealRequest {
+  name: string;
+  /** Whether the caller has written out what the host caches of the disk's block device. */
+  flushed?: boolean;
 }
 
 /** Each server sends its own, since the daemon may be older than it. */
@@ -47,12 +53,16 @@ export interface DaemonStatus extends ExportStatus {
   pid: number;
 }
 
+/** Each may be repeated, since a daemon can die between doing a thing and saying so. */
 export interface DaemonMethods {
+  /** Returns once every inherited export is served again, or has ended. */
+  restored(request: object): Promise<void>;
   status(request: object): DaemonStatus;
   configure(request: DaemonSettings): Promise<void>;
   /** Returns the path to open. Does nothing else if the name exists. */
   export(request: ExportRequest): Promise<string>;
-  seal(request: { name: string }): Promise<string[]>;
+  /** Returns the stack, or the block device that must be flushed first. */
+  seal(request: SealRequest): Promise<string[] | { flush: string }>;
   persist(request: { name: string }): Promise<void>;
   merge(request: { layers: readonly string[]; size: number }): Promise<Merge>;
   rebase(request: Merge & { name: string }): Promise<string[] | undefined>;
@@ -76,4 +86,6 @@ export interface DaemonPaths {
   cache: string;
   mount: string;
   socket: string;
+  /** A folder in memory, for what one daemon leaves to the next. */
+  state: string;
 }

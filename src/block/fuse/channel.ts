@@ -1,4 +1,3 @@
-import { constants as files, openSync } from "node:fs";
 import { constants } from "node:os";
 import { type Shim, systemError } from "../../../native-ffi/shim/shim.ts";
 import { InHeader, MAX_TRANSFER, OutHeader } from "./abi.ts";
@@ -11,32 +10,31 @@ const SLICE_MS = 1;
 
 /** Requests from /dev/fuse and replies to it, through two buffers that every request reuses. */
 export class FuseChannel {
-  /** The current request. It is overwritten once its handler returns. */
-  readonly request: Buffer = Buffer.alloc(MAX_TRANSFER + 4096);
+  /**
+   * The current request. It is overwritten once its handler returns. Its pages are touched now, since the kernel fails
+   * a request for good if it must fault one in for a process that is being killed.
+   */
+  readonly request: Buffer = Buffer.alloc(MAX_TRANSFER + 4096, 1);
   private readonly output: Buffer = Buffer.alloc(MAX_TRANSFER + OutHeader.bytes);
   /** Where a reply's body is built. */
   readonly body: Buffer = this.output.subarray(OutHeader.bytes);
+  private halted = false;
 
-  private constructor(
+  /** `fd` is the non-blocking /dev/fuse of a mount. This process must never open a file there: it would wait for itself. */
+  constructor(
     private readonly shim: Shim,
     private readonly fd: number,
   ) {}
 
-  /**
-   * Any user can open a file that it is handed, so the mount must lie in a folder that only root can enter.
-   * This process must never open a file in the mount: it would wait for itself.
-   */
-  static mount(shim: Shim, path: string): FuseChannel {
-    const fd = openSync("/dev/fuse", files.O_RDWR | files.O_NONBLOCK);
-    const options = `fd=${fd},rootmode=40000,user_id=0,group_id=0,allow_other`;
-    shim.call("mount", "aenv", path, "fuse.aenv", options);
-    return new FuseChannel(shim, fd);
+  /** Reads no more requests. They wait in the kernel. */
+  halt(): void {
+    this.halted = true;
   }
 
-  /** Calls `handle` for each request, until the filesystem is unmounted. */
+  /** Calls `handle` for each request, until the filesystem is unmounted or the channel halted. */
   async run(handle: () => void): Promise<void> {
     const { request, shim, fd } = this;
-    for (let sliceEnd = 0; ; ) {
+    for (let sliceEnd = 0; !this.halted; ) {
       const got = shim.raw.read_soon(fd, request, request.length, LINGER_MICROSECONDS);
       if (got > 0) handle();
       else if (got === -ENODEV) return;

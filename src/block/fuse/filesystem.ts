@@ -19,6 +19,7 @@ export interface ExportedFile {
   readonly link?: { readonly path: string };
 }
 
+/** Finding a file may throw a `Miss`. */
 export interface FileTable {
   byName(name: string): ExportedFile | undefined;
   byNode(node: number): ExportedFile | undefined;
@@ -28,6 +29,8 @@ export interface FileTable {
 
 /** A flat folder of devices. The host caches a read-only one, for all who map it, and never a writable one. */
 export class FuseFilesystem {
+  private readonly waiting = new Set<Promise<void>>();
+
   constructor(
     private readonly channel: FuseChannel,
     private readonly table: FileTable,
@@ -38,21 +41,31 @@ export class FuseFilesystem {
     return this.channel.run(() => this.handle());
   }
 
+  /** Reads no more requests, and resolves once all that were read are answered. */
+  async finish(): Promise<void> {
+    this.channel.halt();
+    while (this.waiting.size > 0) await Promise.all(this.waiting);
+  }
+
+  /** Goes on with the current request later. */
+  private after(event: Promise<unknown>, next: () => void): void {
+    const request = this.channel.saveRequest();
+    const resume = (): void => {
+      request.copy(this.channel.request);
+      next();
+    };
+    const done = event.then(resume, (error: unknown) => this.fail(error, request));
+    this.waiting.add(done);
+    void done.then(() => this.waiting.delete(done));
+  }
+
   /** A request that misses is put aside, so that it delays no other. */
   private handle(): void {
     try {
       this.dispatch();
     } catch (thrown) {
-      if (!(thrown instanceof Miss)) {
-        this.fail(thrown);
-        return;
-      }
-      const request = this.channel.saveRequest();
-      const again = (): void => {
-        request.copy(this.channel.request);
-        this.handle();
-      };
-      thrown.loaded.then(again, (error: unknown) => this.fail(error, request));
+      if (thrown instanceof Miss) this.after(thrown.loaded, () => this.handle());
+      else this.fail(thrown);
     }
   }
 
@@ -122,15 +135,8 @@ export class FuseFilesystem {
 
   private fsync(disk: Writable | undefined): void {
     const flushing = disk?.flush();
-    if (!flushing) {
-      this.channel.reply(0);
-      return;
-    }
-    const request = this.channel.saveRequest();
-    flushing.then(
-      () => this.channel.reply(0, 0, request),
-      (error: unknown) => this.fail(error, request),
-    );
+    if (flushing) this.after(flushing, () => this.channel.reply(0));
+    else this.channel.reply(0);
   }
 
   /** QEMU punches holes in a memory file for pages that its guest freed. Siblings share that file, so nothing happens. */

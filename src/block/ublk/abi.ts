@@ -13,13 +13,17 @@ function encode(direction: number, number: number, size: number): number {
 const IOR = 2;
 const IOWR = 3;
 
-export const Control: Record<"info" | "add" | "delete" | "start" | "stop" | "setParams", number> = {
+type Command = "info" | "add" | "delete" | "start" | "stop" | "setParams" | "startRecovery" | "endRecovery";
+
+export const Control: Record<Command, number> = {
   info: encode(IOR, 0x02, 32),
   add: encode(IOWR, 0x04, 32),
   delete: encode(IOWR, 0x05, 32),
   start: encode(IOWR, 0x06, 32),
   stop: encode(IOWR, 0x07, 32),
   setParams: encode(IOWR, 0x08, 32),
+  startRecovery: encode(IOWR, 0x10, 32),
+  endRecovery: encode(IOWR, 0x11, 32),
 };
 
 export const FETCH: number = encode(IOWR, 0x20, 16);
@@ -27,7 +31,13 @@ export const COMMIT_AND_FETCH: number = encode(IOWR, 0x21, 16);
 
 export const Info = { queues: 0, depth: 2, maxTransfer: 8, device: 12, flags: 24, owner: 32, bytes: 64 } as const;
 /** The kernel clears those that it does not know. */
-export const Feature = { ioctlEncode: 1 << 6, userCopy: 1 << 7, noPartitionScan: 1 << 18 } as const;
+export const Feature = {
+  recovery: 1 << 3,
+  reissue: 1 << 4,
+  ioctlEncode: 1 << 6,
+  userCopy: 1 << 7,
+  noPartitionScan: 1 << 18,
+} as const;
 
 /** ublk_params, as far as its basic and discard parts. */
 export const Params = {

@@ -3,7 +3,7 @@ import { AenvError, explain, kindOf } from "../../base/errors.ts";
 import type { DaemonSettings } from "../daemon/protocol.ts";
 import type { Writable } from "../device.ts";
 import { CONTROL_PATH } from "./abi.ts";
-import type { BlockDevice, Ublk } from "./ublk.ts";
+import type { BlockDevice, DeviceNoter, DeviceState, Ublk } from "./ublk.ts";
 
 /** After a device has missed its deadline, disks go straight to FUSE for this long. */
 const REST_MS = 60_000;
@@ -41,11 +41,24 @@ export class ExportChooser {
     this.wanted = choice !== "fuse";
   }
 
+  async recover(disk: Writable, state: DeviceState, note: DeviceNoter): Promise<BlockDevice> {
+    this.ublk ??= this.open();
+    return this.ublk.recover(disk, state, note);
+  }
+
+  async abandon(state: DeviceState): Promise<void> {
+    await this.ublk?.abandon(state);
+  }
+
+  halt(): void {
+    this.ublk?.halt();
+  }
+
   /** Undefined if the disk is to go through FUSE. */
-  async attach(disk: Writable): Promise<BlockDevice | undefined> {
+  async attach(disk: Writable, note?: DeviceNoter): Promise<BlockDevice | undefined> {
     if (this.current === "fuse") return undefined;
     try {
-      return await this.ublk?.attach(disk);
+      return await this.ublk?.attach(disk, note);
     } catch (error) {
       if (kindOf(error) === "timeout") this.restUntil = Date.now() + REST_MS;
       this.onError(explain("A disk goes through FUSE, since ublk failed", error));

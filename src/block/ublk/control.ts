@@ -12,6 +12,10 @@ const { ENODEV, ETIME } = constants.errno;
 const NOTHING: Buffer = Buffer.alloc(1);
 const MAX_CLEARED: number = 1 << 30;
 const DELETE_MS = 1000;
+const FEATURES: number = Object.values(Feature).reduce((all, feature) => all | feature, 0);
+/** Some kernels notice that a busy device's daemon has died only when its requests time out, after 30 seconds. */
+const QUIESCE_MS = 90_000;
+const QUIESCE_POLL_MS = 20;
 
 /** Makes and removes devices. Each command runs on a thread, since the kernel may wait for our answer to a request. */
 export class UblkControl {
@@ -30,7 +34,7 @@ export class UblkControl {
     info.writeUInt16LE(DEPTH, Info.depth);
     info.writeUInt32LE(MAX_TRANSFER, Info.maxTransfer);
     info.writeUInt32LE(abi.ANY_DEVICE, Info.device);
-    info.writeUInt32LE(Feature.ioctlEncode | Feature.userCopy | Feature.noPartitionScan, Info.flags);
+    info.writeUInt32LE(FEATURES, Info.flags);
     info.writeBigUInt64LE(this.owner, Info.owner);
     await this.exchange(Control.add, abi.ANY_DEVICE, info).catch((error: unknown) => {
       if (codeOf(error) !== "EACCES") throw error;
@@ -63,6 +67,24 @@ export class UblkControl {
     await this.order(Control.start, id, process.pid, patienceMs);
   }
 
+  /** Waits until the kernel has taken back the dead daemon's requests. Ask for them, then call `endRecovery`. */
+  async startRecovery(id: number): Promise<void> {
+    for (const deadline = Date.now() + QUIESCE_MS; ; await Bun.sleep(QUIESCE_POLL_MS)) {
+      try {
+        await this.order(Control.startRecovery, id, 0, -1);
+        return;
+      } catch (error) {
+        // Linux 6.12 says so if a daemon died just after this step.
+        if (codeOf(error) === "EINVAL") return;
+        if (codeOf(error) !== "EBUSY" || Date.now() > deadline) throw error;
+      }
+    }
+  }
+
+  async endRecovery(id: number, patienceMs: number): Promise<void> {
+    await this.order(Control.endRecovery, id, process.pid, patienceMs);
+  }
+
   /** Removes the block device, once its requests are answered. */
   async stop(id: number): Promise<void> {
     await this.order(Control.stop, id, 0, -1);
@@ -81,12 +103,16 @@ export class UblkControl {
     const owned: number[] = [];
     for (const name of await readdir("/sys/class/ublk-char")) {
       const id = Number(name.slice("ublkc".length));
-      const info = Buffer.alloc(Info.bytes);
-      // Another program's device may go at any moment.
-      await this.exchange(Control.info, id, info).catch(() => undefined);
-      if (info.readBigUInt64LE(Info.owner) === this.owner) owned.push(id);
+      if (await this.owns(id)) owned.push(id);
     }
     return owned;
+  }
+
+  async owns(id: number): Promise<boolean> {
+    const info = Buffer.alloc(Info.bytes);
+    // Another program's device may go at any moment.
+    await this.exchange(Control.info, id, info).catch(() => undefined);
+    return info.readBigUInt64LE(Info.owner) === this.owner;
   }
 
   private exchange(command: number, id: number, data: Buffer): Promise<number> {

@@ -44,7 +44,7 @@ export class HostCache {
    * Writes out and drops a device's pages. Another process does it: a daemon that was killed while one of its threads
    * waited for its own device could never finish exiting.
    */
-  async drop(id: number): Promise<void> {
+  private async drop(id: number): Promise<void> {
     const child = Bun.spawn([this.blockdev, "--flushbufs", blockPath(id)], { stdio: ["ignore", "ignore", "pipe"] });
     const [words, code] = await Promise.all([child.stderr.text(), child.exited]);
     if (code !== 0) throw new AenvError("internal", `Cannot flush ${blockPath(id)}: ${words.trim()}`);

@@ -22,8 +22,6 @@ export interface QueueParts {
 
 /** Answers the requests of one device from a disk. The kernel holds their data, so one that waits takes no memory. */
 export class Queue implements Disposable {
-  /** Why a write did not reach the disk. The host's cache had told the guest that it did, and does not try again. */
-  lost: unknown;
   private readonly fd: number;
   private readonly table: Pointer;
   private readonly key: number;
@@ -35,6 +33,8 @@ export class Queue implements Disposable {
     private readonly parts: QueueParts,
     id: number,
     private readonly disk: Writable,
+    /** Told why a write did not reach the disk. The host's cache had told the guest that it did, and does not try again. */
+    private readonly onLost: (error: unknown) => void,
   ) {
     const { shim, ring } = parts;
     using owned = new DisposableStack();
@@ -44,7 +44,7 @@ export class Queue implements Disposable {
     this.table = table as Pointer;
     this.key = ring.listen(this.fd, (tag, status) => {
       if (status === 0) this.handle(tag);
-      else this.lost ??= systemError(status, "ublk");
+      else if (!this.refusing) onLost(systemError(status, "ublk"));
     });
     owned.defer(() => ring.forget(this.key));
     this.owned = owned.move();
@@ -102,7 +102,7 @@ export class Queue implements Disposable {
   private after(event: Promise<unknown>, tag: number, next: () => void): void {
     this.waiting.add(tag);
     const resume = (step: () => void): void => {
-      if (!this.waiting.delete(tag)) return;
+      if (this.parts.ring.halted || !this.waiting.delete(tag)) return;
       step();
       this.parts.ring.submit();
     };
@@ -117,7 +117,7 @@ export class Queue implements Disposable {
   }
 
   private fail(tag: number, error: unknown): void {
-    if (this.operation(tag) === Operation.write) this.lost ??= error;
+    if (this.operation(tag) === Operation.write) this.onLost(error);
     this.parts.onError(error);
     this.commit(tag, codeOf(error) === "ENOSPC" ? -ENOSPC : -EIO);
   }

@@ -22,6 +22,8 @@ export type Listener = (tag: number, status: number) => void;
 export class Ring {
   /** For the data of the current request. */
   readonly buffer: Buffer = Buffer.alloc(MAX_TRANSFER);
+  /** Once set, no request is taken or answered. The kernel gives them to the next daemon. */
+  halted = false;
   private readonly address: number;
   private readonly listeners = new Map<number, Listener>();
   private lastKey = 0;
@@ -29,7 +31,7 @@ export class Ring {
   constructor(private readonly shim: Shim) {
     const fd = new Int32Array(1);
     this.address = shim.call("ublk_ring", SUBMISSIONS, COMPLETIONS, fd);
-    // If this fails, the daemon ends, so that the kernel fails every guest's requests and none waits for ever.
+    // If this fails, the daemon ends, and another takes over.
     void this.run(fd[0] as number);
   }
 
@@ -60,10 +62,10 @@ export class Ring {
     this.shim.raw.ublk_submit(this.address);
   }
 
-  private async run(fd: number): Promise<never> {
+  private async run(fd: number): Promise<void> {
     const { shim, address } = this;
     const pairs = new Int32Array(2 * BATCH);
-    for (let sliceEnd = 0; ; ) {
+    for (let sliceEnd = 0; !this.halted; ) {
       const count = shim.call("ublk_turn", address, pairs, BATCH, LINGER_MICROSECONDS);
       for (let index = 0; index < count; index++) {
         const token = pairs[2 * index] as number;

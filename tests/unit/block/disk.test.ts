@@ -1,30 +1,12 @@
 import { afterAll, expect, test } from "bun:test";
-import { mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import * as fc from "fast-check";
-import { Disk } from "../../../src/block/disk.ts";
-import { LayerFolder } from "../../../src/block/layer-folder.ts";
-import { LayerPool } from "../../../src/block/layer-pool.ts";
 import { applyMerge, mergeTop } from "../../../src/block/merge.ts";
-import { shim } from "../../support/shim.ts";
+import { Bench, BLOCK, pattern, read } from "./support.ts";
 
-const BLOCK = 4096;
 const SIZE = 48 * BLOCK;
-const scratch = mkdtempSync(join(tmpdir(), "layers"));
-const folder = new LayerFolder(shim, scratch);
-const pool = new LayerPool(folder);
-afterAll(() => rmSync(scratch, { recursive: true }));
-
-function read(device, offset = 0, length = device.size) {
-  const target = Buffer.alloc(length, 0xee);
-  device.read(target, offset);
-  return target;
-}
-
-function pattern(length, seed) {
-  return Buffer.from(Array.from({ length }, (_, index) => (seed === 0 ? 0 : (seed + index * 7 + (index >> 9)) & 0xff)));
-}
+const bench = new Bench();
+afterAll(() => bench[Symbol.dispose]());
 
 const range = fc
   .tuple(fc.constantFrom(1, 512, BLOCK), fc.nat(SIZE - 1), fc.integer({ min: 1, max: 12 * BLOCK }))
@@ -33,16 +15,16 @@ const range = fc
     return { offset, length: Math.min(Math.ceil(length / unit) * unit, SIZE - offset) };
   });
 const step = fc.record({
-  kind: fc.constantFrom("write", "write", "write", "discard", "read", "seal", "seal", "compact", "reopen"),
+  kind: fc.constantFrom("write", "write", "write", "discard", "read", "seal", "seal", "compact", "reopen", "crash"),
   range,
   seed: fc.nat(5),
 });
 
-test("a disk behaves as a plain array through writes, discards, seals, compaction and reopening", async () => {
+test("a disk behaves as a plain array through writes, discards, seals, compaction, reopening and crashes", async () => {
   const property = fc.asyncProperty(fc.array(step, { maxLength: 40, size: "max" }), async (steps) => {
     const model = Buffer.alloc(SIZE);
     const sealed = [];
-    let disk = await Disk.open(pool, [], SIZE);
+    let disk = await bench.open([], SIZE);
     for (const { kind, range, seed } of steps) {
       const { offset, length } = range;
       if (kind === "write") disk.write(pattern(length, seed), offset);
@@ -54,21 +36,23 @@ test("a disk behaves as a plain array through writes, discards, seals, compactio
       if (kind === "compact" && sealed.length > 0) {
         await disk.persist();
         const [layers, then] = sealed.at(-1);
-        const merge = await mergeTop(pool, layers, SIZE);
+        const merge = await mergeTop(bench.pool, layers, SIZE);
         if (merge.run.length > 0) sealed.push([applyMerge(layers, merge), then]);
         if (merge.run.length > 0) expect(await disk.rebase(merge)).toEqual(sealed.at(-1)[0]);
       }
+      if (kind === "crash") disk = await bench.takeOver(disk);
       if (kind === "reopen") {
         await disk.persist();
         await disk[Symbol.asyncDispose]();
-        disk = await Disk.open(pool, sealed.at(-1)[0], SIZE);
+        disk = await bench.open(sealed.at(-1)[0], SIZE);
       }
     }
     expect(read(disk).equals(model)).toBe(true);
     await disk.persist();
     await disk[Symbol.asyncDispose]();
+    expect(readdirSync(bench.scratch.folder)).toEqual([]);
     for (const [layers, then] of sealed) {
-      await using old = await Disk.open(pool, layers, SIZE);
+      await using old = await bench.open(layers, SIZE);
       expect(read(old).equals(then)).toBe(true);
     }
   });
@@ -76,7 +60,7 @@ test("a disk behaves as a plain array through writes, discards, seals, compactio
 });
 
 test("rewriting or discarding blocks does not grow the top layer, and an untouched disk has none", async () => {
-  await using disk = await Disk.open(pool, [], 2 ** 40);
+  await using disk = await bench.open([], 2 ** 40);
   disk.write(Buffer.alloc(BLOCK), 0);
   disk.discard(0, disk.size);
   expect(disk.files).toEqual([]);
@@ -85,28 +69,28 @@ test("rewriting or discarding blocks does not grow the top layer, and an untouch
     disk.write(pattern(8 * BLOCK, round), round * 2 ** 30);
     disk.discard(round * 2 ** 30, 8 * BLOCK);
   }
-  expect(statSync(folder.path(disk.files[0])).size).toBe(17 * BLOCK);
+  expect(statSync(bench.folder.path(disk.files[0])).size).toBe(17 * BLOCK);
 });
 
 test("a run longer than one index entry, far into a large disk, reopens whole", async () => {
   const data = Buffer.from(crypto.getRandomValues(new Uint8Array(20 << 20)));
   const offset = 3 * 2 ** 40;
-  const disk = await Disk.open(pool, [], 2 ** 42);
+  const disk = await bench.open([], 2 ** 42);
   disk.write(data, offset);
   const layers = disk.seal();
   await disk.persist();
   await disk[Symbol.asyncDispose]();
-  await using reopened = await Disk.open(pool, layers, 2 ** 42);
+  await using reopened = await bench.open(layers, 2 ** 42);
   expect(read(reopened, offset, data.length).equals(data)).toBe(true);
 });
 
 test("a damaged layer is refused by name, or reads within its bounds", async () => {
-  const disk = await Disk.open(pool, [], SIZE);
+  const disk = await bench.open([], SIZE);
   for (const block of [1, 5, 9]) disk.write(pattern(BLOCK, block), block * BLOCK);
   const [id] = disk.seal();
   await disk.persist();
   await disk[Symbol.asyncDispose]();
-  const whole = readFileSync(folder.path(id));
+  const whole = readFileSync(bench.folder.path(id));
   const [index, trailer] = [4 * BLOCK, whole.length - BLOCK];
   const place = fc.oneof(fc.integer({ min: index, max: index + 63 }), fc.integer({ min: trailer, max: trailer + 55 }));
   const damage = fc.array(fc.tuple(place, fc.nat(255)), { minLength: 1, maxLength: 4 });
@@ -115,17 +99,17 @@ test("a damaged layer is refused by name, or reads within its bounds", async () 
   const property = fc.asyncProperty(damage, fc.option(fc.nat(whole.length), { freq: 2 }), async (edits, cut) => {
     const bytes = Buffer.from(whole);
     for (const [at, value] of edits) bytes[at] = value;
-    writeFileSync(folder.path("damaged"), bytes.subarray(0, cut ?? undefined));
+    writeFileSync(bench.folder.path("damaged"), bytes.subarray(0, cut ?? undefined));
     let stack;
     try {
-      stack = await pool.acquire(["damaged"], SIZE);
+      stack = await bench.pool.acquire(["damaged"], SIZE);
     } catch (error) {
       expect(error.message).toStartWith("Cannot open the layer damaged: it is damaged");
       refused++;
       return;
     }
     expect(read(stack)).toHaveLength(SIZE);
-    pool.release(stack);
+    bench.pool.release(stack);
   });
   await fc.assert(property, { seed: 2, numRuns: 1000 });
   expect(refused).toBeGreaterThan(500);

@@ -3,9 +3,11 @@ import { readFileSync, truncateSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { join } from "node:path";
 import * as fc from "fast-check";
+import { C_FLAGS, run } from "../../../../install/build/tools.ts";
 import { Layer } from "../../../../src/block/layer.ts";
 import { whenLoaded } from "../../../../src/block/miss.ts";
 import { crc32c } from "../../../../src/block/remote/crc32c.ts";
+import { readLayout } from "../../../../src/block/remote/layout.ts";
 import { Algorithm, blockChecksum, encodeSummary, type Summary } from "../../../../src/block/remote/zfile.ts";
 import { Stack } from "../../../../src/block/stack.ts";
 import { debugfs } from "../../../support/disks.ts";
@@ -77,20 +79,48 @@ test("every algorithm, block size and wrapping reads back", async () => {
   await fc.assert(property, { seed: 1, numRuns: 80 });
 });
 
-test("the LZ4 decoder stays inside its buffers, whatever it is given", () => {
-  const next = random(2);
-  const raw = content(16 * KiB).subarray(4900, 5900);
-  const good = lz4(raw);
-  const outcomes = new Set<boolean>();
-  for (let round = 0; round < 5000; round++) {
-    const input = Buffer.from(good.subarray(0, good.length - next(2) * next(good.length)));
-    for (let flips = next(6); flips > 0; flips--) input[next(input.length)] = next(256);
-    const out = Buffer.alloc(3000, 0xee);
-    const made = shim.raw.lz4_decode(input, input.length, out.subarray(1000), 1000);
-    outcomes.add(made < 0);
-    expect(made <= 1000 && out.fill(0xee, 1000, 2000).equals(Buffer.alloc(3000, 0xee))).toBe(true);
+test("the LZ4 decoder stays inside its buffers, whatever it is given, under sanitizers", async () => {
+  await using rig = new Rig();
+  const fuzzer = join(rig.home, "fuzz");
+  const sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"];
+  run(["gcc", ...C_FLAGS, ...sanitizers, "-o", fuzzer, join(import.meta.dir, "lz4-fuzz.c")]);
+  const [refused, rounds] = run([fuzzer]).toString().split(" ").map(Number);
+  expect(refused).toBeGreaterThan(rounds / 10);
+  expect(refused).toBeLessThan(rounds * 0.9);
+});
+
+test("a ZFile that no checksum guards, mutated anywhere, is refused or reads within its claims", async () => {
+  const raw = content(24 * KiB);
+  const blobs = [Algorithm.lz4, Algorithm.zstd].map((algorithm) => zfile(raw, { algorithm, checksummed: false }));
+  const [trailer, flags, digestFlag] = [512, 32, 16];
+  const next = random(4);
+  let refused = 0;
+  for (let round = 0; round < 3000; round++) {
+    const blob = Buffer.from(blobs[round % 2]);
+    blob[blob.length - trailer + flags] &= ~digestFlag;
+    for (let edits = 1 + next(3); edits > 0; edits--) {
+      const at = [blob.length - trailer + 24 + next(72), blob.length - trailer - 1 - next(24), next(blob.length)][
+        next(3)
+      ];
+      blob[at] = [0, 1, 0x80, 0xff, next(256)][next(5)];
+    }
+    const read = async (offset: number, length: number) => {
+      if (offset + length > blob.length) throw new Error(`Round ${round} read past the end`);
+      return blob.subarray(offset, offset + length);
+    };
+    try {
+      const layout = await readLayout(shim, { size: blob.length, read });
+      // The table must fit in the file, and a block holds at most 1 MiB.
+      expect(layout.size).toBeLessThanOrEqual((blob.length / 4) * MiB);
+      const end = Math.min(layout.size, MiB);
+      expect((await layout.read({ size: blob.length, read }, 0, end)).length).toBe(end);
+    } catch (error) {
+      expect(error.message).toMatch(/^it is (damaged|not plain)/);
+      refused++;
+    }
   }
-  expect(outcomes.size).toBe(2);
+  expect(refused).toBeGreaterThan(1000);
+  expect(refused).toBeLessThan(2900);
 });
 
 test("a file with any damage is refused or reads right, and leaves no wrong byte in the cache", async () => {
