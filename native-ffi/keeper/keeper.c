@@ -36,8 +36,8 @@ enum { START_SECONDS = 10, HANDOVER_MS = 40000, FIRST_DELAY_MS = 20, MAX_DOUBLIN
 /* A daemon that lasted this long ends a run of crashes, or of kills. */
 enum { STEADY_MS = 60000, UNDISTURBED_MS = 2000 };
 
-static const char *mount_path;
-static int program = -1, crashes, doublings;
+static const char *mount_path, *state_path;
+static int state_folder, program = -1, crashes, doublings;
 static char order[ORDER_BYTES];
 static pid_t daemon_pid;
 /* When the daemon started, or the next one may. */
@@ -55,22 +55,28 @@ static long must(long result, const char *doing) {
   _exit(1);
 }
 
+static bool is_at(int fd, const char *path) {
+  struct stat a, b;
+  return fstat(fd, &a) == 0 && stat(path, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 /* Closing the last descriptor fails every request, so that nobody waits for ever. */
 static _Noreturn void give_up(const char *why) {
   fprintf(stderr, "keeper: the exports are gone, since %s\n", why);
   close(FUSE_FD);
-  umount2(mount_path, MNT_DETACH);
+  /* Otherwise the path may lead to another keeper's mount. */
+  if (is_at(state_folder, state_path)) umount2(mount_path, MNT_DETACH);
   exit(1);
 }
 
 /* Daemons inherit the lock, so the state of one that outlived its keeper is safe. Any other is of a dead mount. */
-static void claim(const char *state) {
-  mkdir(state, 0700);
-  int folder = must(open(state, O_RDONLY | O_DIRECTORY), "open the state's folder");
-  must(flock(folder, LOCK_EX), "lock the state's folder");
-  DIR *entries = fdopendir(dup(folder));
+static void claim_state(void) {
+  mkdir(state_path, 0700);
+  state_folder = must(open(state_path, O_RDONLY | O_DIRECTORY), "open the state's folder");
+  must(flock(state_folder, LOCK_EX), "lock the state's folder");
+  DIR *entries = opendir(state_path);
   must(entries ? 0 : -1, "list the state's folder");
-  for (struct dirent *entry; (entry = readdir(entries));) unlinkat(folder, entry->d_name, 0);
+  for (struct dirent *entry; (entry = readdir(entries));) unlinkat(state_folder, entry->d_name, 0);
   closedir(entries);
 }
 
@@ -92,6 +98,7 @@ static int listen_at(const char *path) {
 }
 
 static void start_daemon(void) {
+  if (!is_at(state_folder, state_path)) give_up("their state was removed");
   char *words[MAX_WORDS + 1] = {0}, *word = order;
   for (int count = 0; *word && count < MAX_WORDS; word += strlen(word) + 1) words[count++] = word;
   pid_t pid = fork();
@@ -135,11 +142,6 @@ static void end_daemon(void) {
   reap(0);
 }
 
-static bool same_file(int one, int other) {
-  struct stat a, b;
-  return fstat(one, &a) == 0 && fstat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 static void take_order(int server) {
   char text[ORDER_BYTES];
   size_t size = 0;
@@ -153,7 +155,7 @@ static void take_order(int server) {
   if (next < 0) return;
   /* The path may hold the server's PID, which means nothing once it has gone. */
   bool gone = poll(&(struct pollfd){server, POLLRDHUP, 0}, 1, 0) != 0;
-  if (gone || same_file(next, program)) close(next);
+  if (gone || is_at(program, text + 2)) close(next);
   else {
     end_daemon();
     close(program);
@@ -168,11 +170,12 @@ static void take_order(int server) {
 int main(int argc, char **argv) {
   if (argc != 4) return fputs("Usage: aenv-keeper SOCKET MOUNT STATE\n", stderr), 2;
   mount_path = argv[2];
+  state_path = argv[3];
   /* In case no order ever comes. */
   alarm(START_SECONDS);
   closefrom(FUSE_FD);
   must(dup2(must(open("/dev/fuse", O_RDWR | O_NONBLOCK), "open /dev/fuse"), FUSE_FD), "keep /dev/fuse");
-  claim(argv[3]);
+  claim_state();
   mount_exports();
 
   sigset_t handled;

@@ -23,7 +23,7 @@ export interface ExportedMemory extends Disposable {
 /** This many memory files that nobody maps stay exported, so that their pages stay cached. */
 const IDLE_MEMORIES = 64;
 
-function memoryName(snapshotId: string): string {
+export function memoryName(snapshotId: string): string {
   return `memory-${snapshotId}`;
 }
 
@@ -141,7 +141,8 @@ export class Storage {
     const compare = async (): Promise<void> => {
       // A daemon from before there were keepers does not know this call.
       await this.daemon.call("restored", {}).catch(() => undefined);
-      const lost = expected.intersection(this.confirmed).difference(await this.exports());
+      const served = await this.exports();
+      const lost = expected.intersection(this.confirmed).difference(served);
       for (const name of lost) this.confirmed.delete(name);
       if (lost.size > 0) this.onLost(lost, "the storage daemon ended, and no other could take over from it");
     };

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import type { Shim } from "../../native-ffi/shim/shim.ts";
+import { messageOf } from "../base/errors.ts";
 import type { Logger } from "../base/log.ts";
 import { DaemonClient } from "../block/daemon/client.ts";
 import type { DaemonSettings } from "../block/daemon/protocol.ts";
@@ -14,7 +15,7 @@ interface StorageParts {
 }
 
 /** Connects to the home's storage daemon, and starts one if need be. */
-export async function openStorage({ shim, home, pin }: StorageParts, settings: DaemonSettings): Promise<Storage> {
+export async function openStorage({ shim, home, log, pin }: StorageParts, settings: DaemonSettings): Promise<Storage> {
   const mount = join(home.runtime, "exports");
   const daemon = await DaemonClient.open(shim, {
     layers: home.layers,
@@ -24,6 +25,7 @@ export async function openStorage({ shim, home, pin }: StorageParts, settings: D
     state: join(home.runtime, "storage"),
     log: join(home.path, "storage.log"),
   });
+  void daemon.closed.then(() => daemon.failure && log.error(messageOf(daemon.failure)));
   await daemon.call("configure", settings);
   return new Storage(daemon, mount, pin);
 }

@@ -133,6 +133,19 @@ test("a daemon that keeps failing is given up on, and its mount replaced", async
   expect(readFileSync(daemon.paths.log, "utf8")).toMatch(/(A newer aenv.*\n.*status 1\n){6}.*keeps failing/);
 });
 
+test("a keeper whose state was taken away starts no daemon on what is there now", async () => {
+  await using daemon = await started();
+  const { pid } = await daemon.status();
+  const keeper = parentOf(pid);
+  await daemon.client.disconnect();
+  shim.call("unmount", daemon.paths.state);
+  shim.call("mount", "state", daemon.paths.state, "tmpfs", "mode=700");
+  process.kill(pid, "SIGKILL");
+  await eventually(() => !existsSync(`/proc/${keeper}`));
+  expect(readdirSync(daemon.paths.state)).toEqual([]);
+  await daemon.start("fuse");
+});
+
 test("when no daemon can start, the client closes", async () => {
   await using daemon = await started();
   daemon.client.keeper.programs.keeper = "/bin/false";
@@ -144,8 +157,7 @@ test("when no daemon can start, the client closes", async () => {
 
 test("a stop ends the keeper too, and leaves no state of any export", async () => {
   await using daemon = await started();
-  const disk = await diskOf(daemon, noise(MiB));
-  await disk.seal();
+  await (await diskOf(daemon, noise(MiB))).seal();
   const keeper = parentOf((await daemon.status()).pid);
   await daemon.client.stop();
   await eventually(() => !existsSync(`/proc/${keeper}`));

@@ -11,6 +11,8 @@ import { blockSuite, contents, MiB, noise, readAt } from "../e2e/block-suite.ts"
 import { sh } from "../support/host.ts";
 import { eventually } from "../support/test-server.ts";
 
+// The daemons would inherit it.
+delete process.env.BUN_BE_BUN;
 const shim = new Shim("/bin/shim.so");
 const daemon = blockSuite("ublk", "/bin/aenv", shim, "/bin/keeper");
 const devices = () => readdirSync("/dev").filter((name) => /^ublk[bc]\d/.test(name));

@@ -52,6 +52,7 @@ export class Keeper {
     const log = cleanup.adopt(openSync(this.paths.log, "a", 0o600), (fd) => closeSync(fd));
     const keeper = Bun.spawn([program, this.socket, mount, state], {
       cwd: "/",
+      env: process.env,
       detached: true,
       stdio: ["ignore", log, log],
     });

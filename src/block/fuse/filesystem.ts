@@ -1,16 +1,14 @@
-import { constants as files } from "node:fs";
 import { constants } from "node:os";
 import { codeOf } from "../../base/errors.ts";
-import { BLOCK, type Readable, type Writable } from "../device.ts";
+import type { Readable, Writable } from "../device.ts";
 import { Miss } from "../miss.ts";
 import * as abi from "./abi.ts";
 import type { FuseChannel } from "./channel.ts";
+import * as replies from "./replies.ts";
 
 const { EBADF, EIO, EINVAL, ENOENT, ENOSPC, ENOSYS, EPERM, EROFS } = constants.errno;
 const { Opcode, InHeader, readU64, writeU64 } = abi;
 const BODY: number = InHeader.bytes;
-/** Nothing about a file changes while it exists, so the kernel may remember it for a year. */
-const VALID_SECONDS: number = 365 * 24 * 3600;
 
 export interface ExportedFile {
   readonly node: number;
@@ -76,8 +74,8 @@ export class FuseFilesystem {
     const file = this.table.byNode(node);
     if (opcode === Opcode.forget || opcode === Opcode.batchForget || opcode === Opcode.interrupt) return;
     if (opcode === Opcode.release) channel.reply(0);
-    else if (opcode === Opcode.init) this.init();
-    else if (opcode === Opcode.statfs) this.statfs();
+    else if (opcode === Opcode.init) channel.reply(replies.init(channel.body, channel.request.subarray(BODY)));
+    else if (opcode === Opcode.statfs) channel.reply(replies.statfs(channel.body));
     else if (node === abi.ROOT_NODE) this.onFolder(opcode);
     else if (file) this.onFile(opcode, file);
     else channel.reply(0, EBADF);
@@ -87,10 +85,10 @@ export class FuseFilesystem {
     const { channel } = this;
     const name = channel.request.toString("utf8", BODY, channel.request.indexOf(0, BODY));
     const file = this.table.byName(name);
-    if (opcode === Opcode.getattr) this.attributes(undefined);
+    if (opcode === Opcode.getattr) channel.reply(replies.attributes(channel.body));
     else if (opcode !== Opcode.lookup && opcode !== Opcode.unlink) channel.reply(0, EPERM);
     else if (!file) channel.reply(0, ENOENT);
-    else if (opcode === Opcode.lookup) this.entry(file);
+    else if (opcode === Opcode.lookup) channel.reply(replies.entry(channel.body, file));
     else {
       this.table.unlink(name);
       channel.reply(0);
@@ -104,8 +102,8 @@ export class FuseFilesystem {
     else if (opcode === Opcode.write) this.write(disk);
     else if (opcode === Opcode.fsync) this.fsync(disk);
     else if (opcode === Opcode.fallocate) this.fallocate(disk);
-    else if (opcode === Opcode.open) this.open(disk);
-    else if (opcode === Opcode.getattr) this.attributes(file);
+    else if (opcode === Opcode.open) this.channel.reply(replies.opened(this.channel.body, disk !== undefined));
+    else if (opcode === Opcode.getattr) this.channel.reply(replies.attributes(this.channel.body, file));
     else if (opcode === Opcode.readlink) this.channel.reply(this.channel.body.write(file.link?.path ?? ""));
     else if (opcode === Opcode.setattr) this.setattr(file);
     else this.channel.reply(0, ENOSYS);
@@ -151,77 +149,15 @@ export class FuseFilesystem {
     this.channel.reply(0, fits ? 0 : EINVAL);
   }
 
-  private open(disk: Writable | undefined): void {
-    const { directIo, parallelWrites, keepCache, noFlush } = abi.OpenFlag;
-    const flags = noFlush | (disk ? directIo | parallelWrites : keepCache);
-    this.blank(abi.OpenOut.bytes).writeUInt32LE(flags, abi.OpenOut.flags);
-    this.channel.reply(abi.OpenOut.bytes);
-  }
-
   private setattr(file: ExportedFile): void {
     const { request } = this.channel;
     const resizes = request.readUInt32LE(BODY + abi.SetattrIn.valid) & abi.SetattrIn.sizeIsSet;
     if (resizes && readU64(request, BODY + abi.SetattrIn.size) !== file.device.size) this.channel.reply(0, EPERM);
-    else this.attributes(file);
-  }
-
-  private entry(file: ExportedFile): void {
-    const body = this.blank(abi.EntryOut.bytes);
-    writeU64(body, file.node, abi.EntryOut.node);
-    writeU64(body, VALID_SECONDS, abi.EntryOut.entryValidFor);
-    writeU64(body, VALID_SECONDS, abi.EntryOut.attrValidFor);
-    describe(file, body.subarray(abi.EntryOut.attr));
-    this.channel.reply(abi.EntryOut.bytes);
-  }
-
-  private attributes(file: ExportedFile | undefined): void {
-    const body = this.blank(abi.AttrOut.bytes);
-    writeU64(body, VALID_SECONDS, abi.AttrOut.validFor);
-    describe(file, body.subarray(abi.AttrOut.attr));
-    this.channel.reply(abi.AttrOut.bytes);
-  }
-
-  private statfs(): void {
-    const body = this.blank(abi.StatfsOut.bytes);
-    body.writeUInt32LE(BLOCK, abi.StatfsOut.blockSize);
-    body.writeUInt32LE(255, abi.StatfsOut.nameLength);
-    this.channel.reply(abi.StatfsOut.bytes);
-  }
-
-  private init(): void {
-    const { request } = this.channel;
-    const { InitIn, InitOut, InitFlag } = abi;
-    const wanted = InitFlag.asyncRead | InitFlag.bigWrites | InitFlag.parallelDirops | InitFlag.maxPages;
-    const body = this.blank(InitOut.bytes);
-    body.writeUInt32LE(abi.VERSION.major, InitOut.major);
-    body.writeUInt32LE(abi.VERSION.minor, InitOut.minor);
-    body.writeUInt32LE(request.readUInt32LE(BODY + InitIn.maxReadahead), InitOut.maxReadahead);
-    body.writeUInt32LE(request.readUInt32LE(BODY + InitIn.flags) & wanted, InitOut.flags);
-    body.writeUInt16LE(4096, InitOut.maxBackground);
-    body.writeUInt16LE(3072, InitOut.congestionThreshold);
-    body.writeUInt32LE(abi.MAX_TRANSFER, InitOut.maxWrite);
-    body.writeUInt16LE(abi.MAX_TRANSFER / BLOCK, InitOut.maxPages);
-    this.channel.reply(InitOut.bytes);
-  }
-
-  private blank(length: number): Buffer {
-    return this.channel.body.fill(0, 0, length);
+    else this.channel.reply(replies.attributes(this.channel.body, file));
   }
 
   private fail(error: unknown, request?: Buffer): void {
     this.onError(error);
     this.channel.reply(0, codeOf(error) === "ENOSPC" ? ENOSPC : EIO, request);
   }
-}
-
-/** Fills a fuse_attr for a file, or for the folder. */
-function describe(file: ExportedFile | undefined, attr: Buffer): void {
-  const size = file?.link?.path.length ?? file?.device.size ?? 0;
-  const mode = file?.link ? files.S_IFLNK | 0o777 : files.S_IFREG | 0o600;
-  writeU64(attr, file?.node ?? abi.ROOT_NODE, abi.Attr.node);
-  writeU64(attr, size, abi.Attr.size);
-  writeU64(attr, Math.floor(size / 512), abi.Attr.blocks);
-  attr.writeUInt32LE(file ? mode : files.S_IFDIR | 0o711, abi.Attr.mode);
-  attr.writeUInt32LE(1, abi.Attr.links);
-  attr.writeUInt32LE(BLOCK, abi.Attr.blockSize);
 }

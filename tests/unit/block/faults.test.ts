@@ -1,8 +1,10 @@
 /** Disks on a host whose own disk is full or failing. */
+
 import { expect, spyOn, test } from "bun:test";
 import * as fs from "node:fs";
 import { join } from "node:path";
 import * as fc from "fast-check";
+import { requireIsolation } from "../../support/host.ts";
 import { shim } from "../../support/shim.ts";
 import { Bench, BLOCK, pattern, read } from "./support.ts";
 
@@ -10,6 +12,7 @@ const SIZE = 64 * BLOCK;
 
 /** Puts the layers on a real filesystem that `fill` leaves no room in. */
 function smallDisk({ layers }) {
+  requireIsolation();
   shim.call("mount", "small", layers, "tmpfs", "size=1m");
   const filler = join(layers, "filler");
   return {
