@@ -80,6 +80,7 @@ async function vacate(folder: string): Promise<void> {
  * children have limits. It gets the same limits as that cgroup, which it would otherwise escape.
  */
 async function makeGroup(own: Place & { top: boolean }, name: string): Promise<Place> {
+  if (!existsSync(join(own.folder, "cgroup.procs"))) throw new Error(`${own.folder} is not a cgroup`);
   const parent = own.version === 1 || own.top ? own.folder : dirname(own.folder);
   const folder = join(parent, name);
   if (own.version === 1) return mkdir(folder, { recursive: true }).then(() => ({ ...own, folder }));

@@ -1,6 +1,6 @@
 /** Confines each VMM to a folder, a user and a cgroup of its own. docs/isolation.md describes the result. */
 import { chmodSync, chownSync, existsSync, mkdirSync, openSync, readdirSync, rmSync, symlinkSync } from "node:fs";
-import { chown, copyFile, stat } from "node:fs/promises";
+import { chown, copyFile, rm, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { Child } from "../../native-ffi/shim/child.ts";
 import { type JailStep, packPlan } from "../../native-ffi/shim/jail.ts";
@@ -136,7 +136,7 @@ export class Jails {
   /** A run's folder. It and the run's cgroup go with `owned`. */
   adopt(id: string, owned: AsyncDisposableStack): string {
     owned.defer(() => this.parts.cgroups.remove(id));
-    return owned.adopt(join(this.parts.runs, id), (folder) => rmSync(folder, { recursive: true, force: true }));
+    return owned.adopt(join(this.parts.runs, id), (folder) => rm(folder, { recursive: true, force: true }));
   }
 
   /** Removes the folders and cgroups of all other runs, whose VMMs must have ended. */

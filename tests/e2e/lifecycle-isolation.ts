@@ -15,6 +15,11 @@ export function isolationSuite(server, vmm, { noSeccomp = undefined } = {}) {
     const [, id] = /aenv-\w+\/(\w+)/.exec(await server.host.sh(`cat /proc/${pid}/cgroup`));
     return { id, folders: (await server.cgroups()).filter((folder) => folder.endsWith(id)) };
   };
+  /** From whichever of these files the host's version of cgroups has. */
+  const numberIn = async (folders, ...files) => {
+    const paths = folders.flatMap((folder) => files.map((file) => `${folder}/${file}`));
+    return Number.parseInt(await server.host.sh('cat "$@" 2>/dev/null || true', ...paths), 10);
+  };
 
   test("each VMM has a user of its own, no privilege, and a root that holds only its files", async () => {
     await Promise.all([create(), create()]);
@@ -57,31 +62,38 @@ export function isolationSuite(server, vmm, { noSeccomp = undefined } = {}) {
     expect(new Set(modes)).toEqual(new Set(["Seccomp:\t2"]));
   });
 
-  test("a VMM's limits leave room to snapshot a full guest, and its cgroup goes with it", async () => {
+  test("a VMM has limits on CPU, memory and threads, in a cgroup that goes with it", async () => {
     const sandbox = await create();
     const { cpuCount, memoryMB } = await sandbox.getInfo();
     const [pid] = await server.vmmPids();
     const { id, folders } = await cgroupsOf(pid);
-    const limit = async (...files) => {
-      const paths = folders.flatMap((folder) => files.map((file) => `${folder}/${file}`));
-      return Number.parseInt(await server.host.sh('cat "$@" 2>/dev/null || true', ...paths), 10);
-    };
-    expect(await limit("cpu.max", "cpu.cfs_quota_us")).toBe((cpuCount + 1) * 100_000);
-    expect(await limit("memory.max", "memory.limit_in_bytes")).toBe((2 * memoryMB + memoryMB / 32 + 256) * MiB);
-    expect(await limit("pids.max")).toBe(cpuCount + 128);
+    expect(await numberIn(folders, "cpu.max", "cpu.cfs_quota_us")).toBe((cpuCount + 1) * 100_000);
+    expect(await numberIn(folders, "memory.max", "memory.limit_in_bytes")).toBe(
+      (2 * memoryMB + memoryMB / 32 + 256) * MiB,
+    );
+    expect(await numberIn(folders, "pids.max")).toBe(cpuCount + 128);
     expect(await server.host.sh(`cat /proc/${await server.daemonPid()}/cgroup`)).not.toContain("/aenv-");
-
-    const fill = `mkdir /full; mount -t tmpfs -o size=100% full /full
-      dd if=/dev/zero of=/full/file bs=1M count=$(awk '/MemAvailable/ { print int($2 / 1024) - 16 }' /proc/meminfo)`;
-    await run(sandbox, fill, { user: "root" });
-    expect(await limit("memory.current", "memory.usage_in_bytes")).toBeGreaterThan(0.75 * memoryMB * MiB);
-    await Sandbox.deleteSnapshot((await sandbox.createSnapshot(PATIENT)).snapshotId);
-    expect(await run(sandbox, "echo alive")).toBe("alive");
-    expect(Number.parseInt(await server.host.sh(`du -sk ${server.runtime}/runs/${id}`), 10)).toBeLessThan(32 * 1024);
 
     await sandbox.kill();
     await eventually(async () => !(await server.cgroups()).some((folder) => folder.endsWith(id)));
   });
+
+  const quick = !process.env.AENV_TEST_THOROUGH;
+  test.skipIf(quick)(
+    `the limit leaves room to snapshot a full guest${quick ? ": needs AENV_TEST_THOROUGH=1" : ""}`,
+    async () => {
+      const sandbox = await create();
+      const { memoryMB } = await sandbox.getInfo();
+      const { id, folders } = await cgroupsOf((await server.vmmPids())[0]);
+      const fill = `mkdir /full; mount -t tmpfs -o size=100% full /full
+      dd if=/dev/zero of=/full/file bs=1M count=$(awk '/MemAvailable/ { print int($2 / 1024) - 16 }' /proc/meminfo)`;
+      await run(sandbox, fill, { user: "root" });
+      expect(await numberIn(folders, "memory.current", "memory.usage_in_bytes")).toBeGreaterThan(0.75 * memoryMB * MiB);
+      await Sandbox.deleteSnapshot((await sandbox.createSnapshot(PATIENT)).snapshotId);
+      expect(await run(sandbox, "echo alive")).toBe("alive");
+      expect(Number.parseInt(await server.host.sh(`du -sk ${server.runtime}/runs/${id}`), 10)).toBeLessThan(32 * 1024);
+    },
+  );
 
   test("scenario 18: when a VMM is killed, the sandbox's state changes and calls fail at once with the reason", async () => {
     const [lost, kept] = await Promise.all([create(), create()]);

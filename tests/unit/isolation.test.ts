@@ -58,3 +58,12 @@ test("the jailer is the one named, else the one beside Firecracker, else none", 
   writeFileSync(jailer, "", { mode: 0o755 });
   expect([await chosen(undefined), await chosen(jailer), await chosen("none")]).toEqual([jailer, jailer, undefined]);
 });
+
+test("where no cgroup can be written, the server warns once and goes on", async () => {
+  const script = `import { Cgroups } from ${JSON.stringify(join(import.meta.dir, "../../src/vmm/cgroups.ts"))};
+    const cgroups = await Cgroups.open("aenv-test", { warn: console.log });
+    console.log(JSON.stringify(await cgroups.create("run", { cpuCount: 1, memoryMB: 128 })));`;
+  const hidden = 'mount -t tmpfs -o ro none /sys/fs/cgroup; exec "$0" -e "$1"';
+  const output = await sh('unshare --mount sh -ec "$@"', hidden, process.execPath, script);
+  expect(output).toMatch(/^VMMs run without limits on cpu, memory, pids: .+\n\[\]\n$/);
+});
