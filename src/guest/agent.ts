@@ -23,9 +23,9 @@ export interface ListedProcess {
   label: string;
 }
 
-const DIAL_MS = 60_000;
+export const DIAL_MS = 60_000;
 const INPUT_BYTES = 1 << 20;
-const MAX_LISTING_BYTES = 64 << 20;
+export const MAX_LISTING_BYTES: number = 64 << 20;
 /** A clock set over a slower exchange than this is set again. */
 const CLOCK_SLACK_MS = 400;
 

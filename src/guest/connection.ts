@@ -5,9 +5,13 @@ import { GuestError } from "./errors.ts";
 import { encodeFrame, type Frame, FrameDecoder, garbled, Reader, Reply, type Writer } from "./wire.ts";
 
 /** How long the agent may take over one reply, unless the call says otherwise. */
-const REPLY_MS = 120_000;
+export const REPLY_MS = 120_000;
 /** Reading stops while this much waits for a consumer, which in turn stops the guest. */
 const HIGH_WATER = 256 << 10;
+
+function within<T>(ms: number, work: Promise<T>, what: string): Promise<T> {
+  return Number.isFinite(ms) ? withDeadline(work, ms, what) : work;
+}
 
 /** One TCP connection to a guest's agent, used for one thing at a time. Nothing that arrives on it is trusted. */
 export class Connection implements Disposable {
@@ -24,19 +28,17 @@ export class Connection implements Disposable {
   }
 
   /** Resolves once the socket has room for more. */
-  async send(type: number, payload: Uint8Array): Promise<void> {
+  async send(type: number, payload: Uint8Array, timeoutMs: number = REPLY_MS): Promise<void> {
     if (this.failure) throw this.failure;
     if (this.socket.write(encodeFrame(type, payload))) return;
-    while (this.socket.writableNeedDrain && !this.failure) await this.wake.promise;
-    if (this.failure) throw this.failure;
+    await within(timeoutMs, this.drained(), "Sending to the sandbox");
   }
 
   /** The next frame. An ERROR frame throws a `GuestError` about `subject`. */
   async receive(subject: string, timeoutMs: number = REPLY_MS): Promise<Frame> {
     const frame = this.poll(subject);
     if (frame) return frame;
-    const waiting = this.wait(subject);
-    return Number.isFinite(timeoutMs) ? withDeadline(waiting, timeoutMs, "The sandbox's answer") : waiting;
+    return within(timeoutMs, this.wait(subject), "The sandbox's answer");
   }
 
   /** The next frame, if all of it is here already. */
@@ -55,7 +57,10 @@ export class Connection implements Disposable {
   }
 
   async call(op: number, request: Writer, subject: string, timeoutMs?: number): Promise<Reader> {
-    const [, reply] = await Promise.all([this.send(op, request.finish()), this.expectOk(subject, timeoutMs)]);
+    const [, reply] = await Promise.all([
+      this.send(op, request.finish(), timeoutMs),
+      this.expectOk(subject, timeoutMs),
+    ]);
     return reply;
   }
 
@@ -65,6 +70,8 @@ export class Connection implements Disposable {
       const frame = await this.receive(subject, timeoutMs);
       if (frame.type === Reply.ok) return;
       if (frame.type !== type) throw garbled(`a frame of type ${frame.type} in a stream`);
+      // Callers bound a stream by its bytes, which these would never reach.
+      if (frame.payload.length === 0) throw garbled("an empty frame in a stream");
       yield frame.payload;
     }
   }
@@ -87,6 +94,11 @@ export class Connection implements Disposable {
 
   [Symbol.dispose](): void {
     this.abort(new AenvError("unreachable", "The connection to the sandbox was closed"));
+  }
+
+  private async drained(): Promise<void> {
+    while (this.socket.writableNeedDrain && !this.failure) await this.wake.promise;
+    if (this.failure) throw this.failure;
   }
 
   private async wait(subject: string): Promise<Frame> {

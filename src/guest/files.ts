@@ -1,6 +1,6 @@
 import { AenvError } from "../base/errors.ts";
 import type { Connection } from "./connection.ts";
-import { Op, Reader, Reply, Writer } from "./wire.ts";
+import { garbled, Op, Reader, Reply, Writer } from "./wire.ts";
 
 export interface Owner {
   uid: number;
@@ -32,6 +32,8 @@ export interface OpenFile {
 export const ROOT: Owner = { uid: 0, gid: 0 };
 const KEEP = 0xffffffff;
 const DATA_BYTES = 256 << 10;
+/** Each piece costs memory of its own. The agent sends a page or more at a time. */
+const MAX_TEXT_PARTS = 16_384;
 const REMOVE_MS = 600_000;
 
 function readEntry(reply: Reader): Entry {
@@ -41,6 +43,15 @@ function readEntry(reply: Reader): Entry {
   const xattrs = new Map<string, Buffer>();
   for (let count = reply.u32(); count > 0; count--) xattrs.set(reply.str(), reply.bytes());
   return { ...head, ...times, link: link.path ? link : undefined, xattrs };
+}
+
+async function* atMost(length: number, chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  let left = length;
+  for await (const chunk of chunks) {
+    left -= chunk.length;
+    if (left < 0) throw garbled("more of a file than was asked for");
+    yield chunk;
+  }
 }
 
 /**
@@ -62,7 +73,11 @@ export class GuestFiles implements Disposable {
 
   async read(path: string, offset = 0, length: number = Number.MAX_SAFE_INTEGER): Promise<OpenFile> {
     const reply = await this.connection.call(Op.read, new Writer().str(path).u64(offset).u64(length), path);
-    return { size: reply.u64(), modified: reply.time(), chunks: this.connection.stream(Reply.data, path) };
+    return {
+      size: reply.u64(),
+      modified: reply.time(),
+      chunks: atMost(length, this.connection.stream(Reply.data, path)),
+    };
   }
 
   async readText(path: string, maxBytes: number = 4 << 20): Promise<string> {
@@ -71,7 +86,7 @@ export class GuestFiles implements Disposable {
     for await (const chunk of (await this.read(path)).chunks) {
       size += chunk.length;
       if (size > maxBytes) throw new AenvError("too_large", `${path} in the sandbox is over ${maxBytes} bytes`);
-      parts.push(chunk);
+      if (parts.push(chunk) > MAX_TEXT_PARTS) throw garbled(`${path} in over ${MAX_TEXT_PARTS} pieces`);
     }
     return Buffer.concat(parts).toString();
   }

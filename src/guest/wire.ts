@@ -36,6 +36,7 @@ export const Reply = { ok: 128, error: 129, data: 130, item: 131, output: 132, e
 
 export const MAX_PAYLOAD: number = 4 << 20;
 const HEADER_BYTES = 5;
+const MAX_CHUNKS = 4096;
 
 export interface Frame {
   type: number;
@@ -66,6 +67,8 @@ export class FrameDecoder {
   push(chunk: Buffer): void {
     this.chunks.push(chunk);
     this.buffered += chunk.length;
+    // A frame that comes a byte at a time would otherwise cost a hundred times its size.
+    if (this.chunks.length > MAX_CHUNKS) this.chunks = [Buffer.concat(this.chunks)];
   }
 
   next(): Frame | undefined {

@@ -3,7 +3,7 @@ import * as fc from "fast-check";
 import { Accounts } from "../../src/guest/accounts.ts";
 import { encodeFrame, FrameDecoder, Reader, Writer } from "../../src/guest/wire.ts";
 
-test("frames come out whole however the stream is cut", () => {
+test("frames come out whole however the stream is cut", async () => {
   const frames = fc.array(
     fc.record({ type: fc.nat(255), payload: fc.uint8Array().map((bytes) => Buffer.from(bytes)) }),
   );
@@ -19,7 +19,7 @@ test("frames come out whole however the stream is cut", () => {
     }
     expect(received).toEqual(sent.map((frame) => ({ ...frame })));
   });
-  fc.assert(property, { seed: 1 });
+  await fc.assert(property, { seed: 1 });
 });
 
 test("a guest cannot make the host wait for, or read past, more than it sent", () => {

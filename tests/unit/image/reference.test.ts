@@ -29,7 +29,7 @@ test.each([
   expect(() => parseReference(text)).toThrow(why);
 });
 
-test("parsing undoes formatting", () => {
+test("parsing undoes formatting", async () => {
   const maybe = (values) => fc.option(values, { nil: undefined });
   const references = fc.record({
     registry: maybe(fc.stringMatching(/^(localhost|[a-z]{1,8}\.example)(:[1-9]\d{0,3})?$/)),
@@ -37,13 +37,13 @@ test("parsing undoes formatting", () => {
     tag: maybe(fc.stringMatching(/^\w[\w.-]{0,20}$/)),
     digest: maybe(fc.constant(DIGEST)),
   });
-  fc.assert(
+  await fc.assert(
     fc.property(references, (parts) => void expect(parseReference(formatReference(parts))).toEqual({ ...parts })),
     { seed: 1 },
   );
 });
 
-test("any text is either a reference or one line of complaint", () => {
+test("any text is either a reference or one line of complaint", async () => {
   const texts = fc.string({ unit: fc.constantFrom(..."ab0A./:@-_[]?# \n") });
   const holds = (text) => {
     try {
@@ -52,5 +52,5 @@ test("any text is either a reference or one line of complaint", () => {
       return error instanceof AenvError && error.kind === "invalid" && !error.message.includes("\n");
     }
   };
-  fc.assert(fc.property(texts, holds), { seed: 1, numRuns: 2000 });
+  await fc.assert(fc.property(texts, holds), { seed: 1, numRuns: 2000 });
 });
