@@ -1,9 +1,11 @@
 /** Images in a tar file: an OCI layout, or what `docker save` writes. */
+
 import { AenvError, explain } from "../base/errors.ts";
 import { ArchiveFiles } from "./archive-files.ts";
+import { MAX_LAYERS } from "./convert.ts";
 import { checkDigest, digestOf } from "./digest.ts";
 import type { Image, ImageLayer } from "./image.ts";
-import { decompressed } from "./layer/decompress.ts";
+import { Allowance, decompressed } from "./layer/decompress.ts";
 import {
   choosePlatform,
   type Index,
@@ -77,6 +79,7 @@ async function fromSaved(files: ArchiveFiles): Promise<Image> {
   if (stated) checkDigest(config, `sha256:${stated}`);
 
   const [names, diffIds] = [saved.Layers ?? [], parseDiffIds(config)];
+  if (names.length > MAX_LAYERS) throw new AenvError("too_large", `it has over ${MAX_LAYERS} layers; squash it`);
   if (names.length !== diffIds.length) {
     throw new AenvError(
       "invalid",
@@ -84,10 +87,11 @@ async function fromSaved(files: ArchiveFiles): Promise<Image> {
     );
   }
   const layers: ImageLayer[] = [];
+  const allowance = new Allowance();
   for (const [position, name] of names.entries()) {
     const { digest, size, open } = files.get(name);
     // The config has the digests of the plain layers, and some tools save compressed ones.
-    if (digest !== diffIds[position] && (await plainDigest(open())) !== diffIds[position]) {
+    if (digest !== diffIds[position] && (await plainDigest(open(), allowance)) !== diffIds[position]) {
       throw new AenvError(
         "invalid",
         `digest mismatch, layer ${position + 1} is not ${diffIds[position]}; save it again`,
@@ -98,8 +102,8 @@ async function fromSaved(files: ArchiveFiles): Promise<Image> {
   return { reference: referenceOf(saved.RepoTags?.[0]), digest: digestOf(config), config: parseConfig(config), layers };
 }
 
-async function plainDigest(blob: AsyncIterable<Uint8Array>): Promise<string> {
+async function plainDigest(blob: AsyncIterable<Uint8Array>, allowance: Allowance): Promise<string> {
   const hasher = new Bun.CryptoHasher("sha256");
-  for await (const chunk of decompressed(blob)) hasher.update(chunk);
+  for await (const chunk of decompressed(blob, allowance)) hasher.update(chunk);
   return `sha256:${hasher.digest("hex")}`;
 }

@@ -1,9 +1,9 @@
-import { explain } from "../base/errors.ts";
+import { AenvError, explain } from "../base/errors.ts";
 import { digestOf, verified } from "./digest.ts";
 import type { Image } from "./image.ts";
 import { applyEntries } from "./layer/applier.ts";
-import { decompressed } from "./layer/decompress.ts";
-import { readTar } from "./layer/tar.ts";
+import { Allowance, decompressed } from "./layer/decompress.ts";
+import { readTar, type TarEntry } from "./layer/tar.ts";
 import { makeFilesystem } from "./mkfs.ts";
 
 export interface DiskStacks {
@@ -24,18 +24,27 @@ export interface ConvertOptions {
   /** The program `aenv-ext4`, somewhere that it can run from. */
   applierPath: string;
   sizeBytes: number;
+  /** For all of the layers together. */
+  allowance?: Allowance;
   signal?: AbortSignal;
   onProgress(line: string): void;
 }
 
 /** Raise this whenever the same layers would convert to a different disk. */
 const CONVERTER_VERSION: number = 1;
+/** Docker builds about half as many at most. */
+export const MAX_LAYERS = 256;
+/** An entry takes about as long to apply as this much content, however well it packs. */
+export const ENTRY_COST_BYTES = 4096;
 const PROGRESS_INTERVAL_MS: number = 1000;
 
 /** Turns an image into a stack: its foreign layers, or else an empty ext4 and a disk layer for each of its own. */
 export async function convertImage(image: Image, options: ConvertOptions): Promise<string[]> {
-  const { stacks, applierPath, sizeBytes, signal } = options;
+  const { stacks, applierPath, sizeBytes, signal, allowance = new Allowance() } = options;
   if (image.foreignLayers) return image.foreignLayers;
+  if (image.layers.length > MAX_LAYERS) {
+    throw new AenvError("too_large", `${image.reference} has over ${MAX_LAYERS} layers; squash it and push it again`);
+  }
   const report = throttled((line) => options.onProgress(line));
 
   let key = keyOf(`ext4 ${CONVERTER_VERSION} ${sizeBytes}`);
@@ -49,7 +58,11 @@ export async function convertImage(image: Image, options: ConvertOptions): Promi
         report(`${name}: ${mebibytes(bytes)} of ${mebibytes(layer.size)} MiB`),
       );
       try {
-        await applyEntries(readTar(decompressed(blob)), { applierPath, diskPath, signal });
+        await applyEntries(charged(readTar(decompressed(blob, allowance)), allowance), {
+          applierPath,
+          diskPath,
+          signal,
+        });
       } catch (error) {
         signal?.throwIfAborted();
         throw explain(`${name} of ${image.reference}`, error);
@@ -75,6 +88,13 @@ function throttled(report: (line: string) => void): (line: string) => void {
     last = performance.now();
     report(line);
   };
+}
+
+async function* charged(entries: AsyncIterable<TarEntry>, allowance: Allowance): AsyncGenerator<TarEntry> {
+  for await (const entry of entries) {
+    allowance.settle(0, ENTRY_COST_BYTES);
+    yield entry;
+  }
 }
 
 async function* counted(

@@ -14,7 +14,7 @@ export interface ResolveOptions extends Access {
   signal?: AbortSignal;
 }
 
-const MAX_CONFIG_BYTES: number = 8 * 2 ** 20;
+export const MAX_CONFIG_BYTES: number = 8 * 2 ** 20;
 /** The longest that the search for an attached overlaybd image may delay a pull. */
 const REFERRERS_MS: number = 3000;
 

@@ -1,6 +1,6 @@
 import type { Transform } from "node:stream";
 import { createGunzip, createZstdDecompress } from "node:zlib";
-import { AenvError, messageOf } from "../../base/errors.ts";
+import { AenvError, kindOf, messageOf } from "../../base/errors.ts";
 import { ByteReader } from "./byte-reader.ts";
 
 const CHUNK_BYTES: number = 256 * 1024;
@@ -8,22 +8,53 @@ const GZIP_MAGIC: string = "1f8b08";
 /** A frame, or a skippable frame. */
 const ZSTD_MAGIC: RegExp = /^(28b52ffd|5.2a4d18)/;
 
+export const FREE_EXPANSION_BYTES: number = 4 * 2 ** 30;
+export const MAX_RATIO = 100;
+
+/** How much more may come out of a decoder. Files pack about threefold; the free part is for runs of zeros. */
+export class Allowance {
+  private left: number;
+
+  constructor(private readonly freeBytes: number = FREE_EXPANSION_BYTES) {
+    this.left = freeBytes;
+  }
+
+  settle(packedBytes: number, plainBytes: number): void {
+    this.left += packedBytes * MAX_RATIO - plainBytes;
+    if (this.left >= 0) return;
+    const limit = `${this.freeBytes / 2 ** 20} MiB plus ${MAX_RATIO} times its size`;
+    throw new AenvError("too_large", `it decompresses to over ${limit}; leave out huge files that are mostly empty`);
+  }
+}
+
 /** Undoes gzip or zstd, going by the first bytes as Docker does, since media types are often wrong. */
-export async function* decompressed(blob: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
+export async function* decompressed(
+  blob: AsyncIterable<Uint8Array>,
+  allowance: Allowance = new Allowance(),
+): AsyncGenerator<Uint8Array> {
   await using reader = new ByteReader(blob);
   const head = await reader.read(4);
   const decoder = decoderFor(head.toString("hex"));
   if (!decoder) {
     yield head;
-    yield* reader.rest();
+    for await (const chunk of reader.rest()) {
+      allowance.settle(chunk.length, chunk.length);
+      yield chunk;
+    }
     return;
   }
 
   const fed = feed(decoder, head, reader);
   let complaint: string | undefined;
   try {
-    yield* decoder;
+    let settled = 0;
+    for await (const chunk of decoder) {
+      allowance.settle(reader.position - settled, chunk.length);
+      settled = reader.position;
+      yield chunk;
+    }
   } catch (error) {
+    if (kindOf(error) === "too_large") throw error;
     complaint = messageOf(error);
   } finally {
     decoder.destroy();

@@ -7,7 +7,7 @@ import { type Credentials, storedCredentials } from "./credentials.ts";
 import { backOff, isLoopback, type Patience, type Reply, readAll, refusal, send, TransientError } from "./http.ts";
 
 /** The limit that the distribution specification recommends. */
-const MAX_MANIFEST_BYTES: number = 4 * 2 ** 20;
+export const MAX_MANIFEST_BYTES: number = 4 * 2 ** 20;
 
 export interface BlobName {
   digest: string;

@@ -156,10 +156,32 @@ test("credentials do not follow a redirect to another host, even if it asks", as
   expect(new Set(seen)).toEqual(new Set([null]));
 });
 
+test("a token server's redirect takes neither a password nor an identity token along", async () => {
+  const seen = [];
+  await using other = front(async (request) => {
+    seen.push([request.headers.get("authorization"), await request.text()]);
+    return new Response(null, { status: 403 });
+  });
+  await using registry = front(({ url }) =>
+    url.includes("/token")
+      ? Response.redirect(`http://${other.host}/token`, 307)
+      : new Response(null, { status: 401, headers: { "www-authenticate": 'Bearer realm="/token"' } }),
+  );
+  await expect(resolve(`${registry.host}/app`, { credentials })).rejects.toThrow("403");
+  await expect(resolve(`${registry.host}/app`, { credentials: { identityToken: "refresh" } })).rejects.toThrow("307");
+  expect(seen).toEqual([[null, ""]]);
+});
+
 test("a remote registry cannot point to plain HTTP, loopback or a file", () => {
   const from = new URL("https://registry.example/v2/");
   expect(nextHop(from, "https://cdn.example/x").host).toBe("cdn.example");
-  for (const to of ["http://cdn.example/x", "https://127.0.0.1/x", "http://localhost/x", "file:///x"]) {
+  for (const to of [
+    "http://registry.example/v2/",
+    "http://cdn.example/x",
+    "https://127.0.0.1/x",
+    "http://localhost/x",
+    "file:///x",
+  ]) {
     expect(() => nextHop(from, to)).toThrow("not safe to follow");
   }
 });
