@@ -31,7 +31,10 @@ export async function send(url: string, init: RequestInit, ca?: string[]): Promi
     }
     const refused = ["ConnectionRefused", "ECONNREFUSED"].includes(codeOf(error) ?? "");
     const why = refused ? "connection refused" : (codeOf(error) ?? messageOf(error));
-    const next = "start it with `aenv serve`, or name another with `aenv auth` or AENV_URL";
+    const next =
+      url.startsWith("http:") && codeOf(error) === "ECONNRESET"
+        ? "if it serves TLS, give an https:// URL to `aenv auth` or in AENV_URL"
+        : "start it with `aenv serve`, or name another with `aenv auth` or AENV_URL";
     throw new AenvError("unreachable", `cannot reach the server at ${origin} (${why}); ${next}`, { cause: error });
   }
 }

@@ -7,9 +7,9 @@ export type Metadata = Record<string, string>;
 
 const HEADER = "x-metadata-";
 const XATTR = "user.e2b.";
-const MAX_BYTES = 4096;
+export const MAX_BYTES = 4096;
 /** Linux allows 255 bytes in the name of an attribute. */
-const MAX_KEY_BYTES: number = 255 - XATTR.length;
+export const MAX_KEY_BYTES: number = 255 - XATTR.length;
 
 export function metadataFromHeaders(headers: Headers): Metadata {
   const pairs = [...headers]

@@ -20,7 +20,7 @@ import { AenvError, type ErrorKind, kindOf, messageOf } from "../base/errors.ts"
 import type { Guest } from "../guest/command.ts";
 import { untilAborted } from "./abort.ts";
 
-const MAX_MESSAGE_BYTES = 32 << 20;
+export const MAX_MESSAGE_BYTES: number = 32 << 20;
 const GUEST: ContextKey<Guest | undefined> = createContextKey(undefined);
 
 const CODES: Record<ErrorKind, Code> = {

@@ -16,7 +16,7 @@ export const DEFAULT_SHAPE: Shape = { cpuCount: 2, memoryMB: 1024, diskSizeMB: 6
 const CONTENT_MB = 32768;
 /** How long a build that has ended, or was never started, can be asked about. */
 const REMEMBER_MS = 3_600_000;
-const MAX_BUILDS = 20_000;
+export const MAX_BUILDS = 20_000;
 
 /** The builds that this run of the server knows: requested, queued, running and lately ended. */
 export class Builds {

@@ -14,7 +14,7 @@ export interface Permit {
 }
 
 export const FILES_HASH = /^[\w-]{8,128}$/;
-const MAX_BYTES: number = 10 * 2 ** 30;
+export const MAX_BYTES: number = 10 * 2 ** 30;
 /** A compressed archive may unpack to this many times the limit. */
 const MAX_EXPANSION = 3;
 const HOUR_MS = 3_600_000;

@@ -1,12 +1,13 @@
 import { afterAll, beforeAll, expect, test } from "bun:test";
 import { once } from "node:events";
-import { chmodSync, copyFileSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
+import { chmodSync, copyFileSync, existsSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { connect } from "node:tls";
 import { makeCertificates } from "../support/certificates.ts";
 import { freePort, localHost, sh } from "../support/host.ts";
 import { startRegistry } from "../support/registry.ts";
+import { tarOf } from "../support/tar.ts";
 import { eventually, TestServer } from "../support/test-server.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "tls "));
@@ -170,6 +171,7 @@ test("the CLI trusts a CA from a variable or from `aenv auth`, for every kind of
   const env = { AENV_CA_FILE: "", XDG_CONFIG_HOME: folder };
   expect((await cli(["list"], env)).stderr).toMatch(/cannot trust the certificate .* AENV_CA_FILE/);
   expect((await cli(["list"], { AENV_CA_FILE: file("first.key") })).stderr).toContain("holds no PEM certificate");
+  expect((await cli(["list"], { AENV_URL: server.host.address })).stderr).toContain("give an https:// URL");
   const auth = ["auth", "--url", server.url, "--ca-file", "ca.crt"];
   expect(await server.cli(auth, { env, cwd: folder, stdin: server.apiKey })).toMatchObject({ code: 0 });
 
@@ -268,6 +270,28 @@ test("no secret is in a log, an error or a VMM's environment, and other users ca
     'cd "$1"; find . -mindepth 1 \\( -type d ! -perm -o=x -o -name assets \\) -prune -o -type f -perm -o=r -print';
   expect(await sh(open, server.home)).toBe("");
 });
+
+test.skipIf(!process.env.AENV_TEST_THOROUGH)(
+  "a build context reaches no file of the host (needs AENV_TEST_THOROUGH)",
+  async () => {
+    const context = tarOf([
+      { path: "out", type: "symlink", target: folder },
+      ...[file("escaped"), "../".repeat(20) + file("escaped"), "out/escaped"].map((path) => ({ path, content: "x" })),
+    ]);
+    const { templateID, buildID } = (await server.api("POST", "/v3/templates", { name: "context", memoryMB: 256 }))
+      .body;
+    const { url } = (await server.api("GET", `/templates/${templateID}/files/hostile-context`)).body;
+    expect((await fetch(url, { method: "PUT", body: Bun.gzipSync(context) })).status).toBe(200);
+    const build = `/templates/${templateID}/builds/${buildID}`;
+    const steps = [{ type: "COPY", args: [".", "/app"], filesHash: "hostile-context" }];
+    expect((await server.api("POST", `/v2${build}`, { fromTemplate: "base", steps })).status).toBe(202);
+    const ended = await eventually(async () =>
+      [(await server.api("GET", `${build}/status`)).body].find(({ status }) => ["ready", "error"].includes(status)),
+    );
+    expect(ended.logs.join("\n")).toContain("COPY");
+    expect(existsSync(file("escaped"))).toBe(false);
+  },
+);
 
 test("half a pair, or files that are no pair, stop the start and say why", async () => {
   const home = file("unused");

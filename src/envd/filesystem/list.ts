@@ -6,8 +6,8 @@ import type { FileAccess } from "../file-access.ts";
 import type { EntryInfo } from "../gen/filesystem_pb.ts";
 import { isFolder, toEntryInfo } from "./entry.ts";
 
-const MAX_ENTRIES = 100_000;
-const MAX_BYTES = 32 << 20;
+export const MAX_ENTRIES = 100_000;
+export const MAX_BYTES: number = 32 << 20;
 const XATTR_OVERHEAD_BYTES = 64;
 
 /** The parts of an entry whose length the guest decides. */

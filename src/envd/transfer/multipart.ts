@@ -10,8 +10,8 @@ export interface FilePart {
   content: AsyncIterable<Uint8Array>;
 }
 
-const MAX_PARTS = 10_000;
-const MAX_HEADER_BYTES = 16 << 10;
+export const MAX_PARTS = 10_000;
+export const MAX_HEADER_BYTES: number = 16 << 10;
 const BLANK_LINE: Buffer = Buffer.from("\r\n\r\n");
 
 function malformed(why: string): AenvError {

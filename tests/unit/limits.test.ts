@@ -1,0 +1,86 @@
+import { expect, test } from "bun:test";
+import { MAX_KEYS } from "../../src/access/named-keys.ts";
+import { MAX_BODY_BYTES, MAX_DEPTH, MAX_OPEN_BODY_BYTES } from "../../src/api/body.ts";
+import { CpuCount, DiskSizeMB, MemoryMB, Seconds, StringMap } from "../../src/api/schemas/common.ts";
+import { NewKey } from "../../src/api/schemas/keys.ts";
+import { AttachedDrive, ForkRequest, RefreshRequest } from "../../src/api/schemas/sandboxes.ts";
+import { StartBuild } from "../../src/api/schemas/templates.ts";
+import { PathQuery } from "../../src/api/schemas/volumes.ts";
+import { MAX_PAGE } from "../../src/db/page.ts";
+import * as list from "../../src/envd/filesystem/list.ts";
+import * as metadata from "../../src/envd/metadata.ts";
+import { MAX_LAG_BYTES } from "../../src/envd/process/broadcast.ts";
+import { MAX_MESSAGE_BYTES } from "../../src/envd/rpc.ts";
+import { MAX_HEADER_BYTES, MAX_PARTS } from "../../src/envd/transfer/multipart.ts";
+import { DIAL_MS, MAX_LISTING_BYTES } from "../../src/guest/agent.ts";
+import { REPLY_MS } from "../../src/guest/connection.ts";
+import { MAX_PAYLOAD } from "../../src/guest/wire.ts";
+import { ENTRY_COST_BYTES, MAX_LAYERS } from "../../src/image/convert.ts";
+import { FREE_EXPANSION_BYTES, MAX_RATIO } from "../../src/image/layer/decompress.ts";
+import { MAX_NAME_LENGTH } from "../../src/image/reference.ts";
+import { MAX_MANIFEST_BYTES } from "../../src/image/registry/repository.ts";
+import { MAX_CONFIG_BYTES } from "../../src/image/resolve.ts";
+import { MAX_MESSAGE } from "../../src/proxy/websocket.ts";
+import { MAX_EVENTS } from "../../src/sandbox/events.ts";
+import { MAX_BUILDS } from "../../src/template/builds.ts";
+import { MAX_WORD_BYTES } from "../../src/template/expand.ts";
+import { STEP_MS } from "../../src/template/shell.ts";
+import * as uploads from "../../src/template/uploads.ts";
+import { MAX_DRIVES, SPARE_DISKS } from "../../src/vmm/vmm.ts";
+
+const page = await Bun.file(`${import.meta.dir}/../../docs/limits.md`).text();
+const UNITS = { KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, TiB: 2 ** 40, seconds: 1000, hours: 3_600_000 };
+const rows = new Map([...page.matchAll(/^\| (.+?) \| (.+) \|$/gm)].map(([, what, limit]) => [what, limit]));
+
+/** In bytes and milliseconds, where they have a unit. */
+function figuresOf(what: string): number[] {
+  const found = rows.get(what)?.matchAll(/(\d+(?:,\d{3})*)(?: (\w+))?/g) ?? [];
+  return [...found].map(([, digits, unit]) => Number(digits.replaceAll(",", "")) * (UNITS[unit] ?? 1));
+}
+
+const range = ({ minimum = 0, maximum = 0 }, unit = 1) => [minimum * unit, maximum * unit];
+const { steps, stages } = StartBuild.properties;
+
+/** The first figures of each row. */
+const EXPECTED = {
+  "a JSON body": [MAX_BODY_BYTES, MAX_DEPTH],
+  "a JSON body on a route that takes no API key": [MAX_OPEN_BODY_BYTES],
+  "a page of a list": [MAX_PAGE],
+  "named API keys": [MAX_KEYS, NewKey.properties.name.maxLength],
+  "a WebSocket message to or from a port": [MAX_MESSAGE],
+  CPUs: range(CpuCount),
+  memory: range(MemoryMB, UNITS.MiB),
+  disk: range(DiskSizeMB, UNITS.MiB),
+  "`metadata` and `envVars`": [StringMap.maxProperties],
+  "a timeout": [Seconds.maximum * 1000, RefreshRequest.properties.duration.maximum],
+  "forks in one call": [ForkRequest.properties.count.maximum],
+  "volumes in a sandbox": [SPARE_DISKS],
+  "drives in a sandbox": [MAX_DRIVES, AttachedDrive.properties.driveID.maxLength],
+  "a mount path": [AttachedDrive.properties.mountPath.maxLength],
+  "a sandbox's log": [MAX_EVENTS],
+  "a message of the process or filesystem protocol": [MAX_MESSAGE_BYTES],
+  "a command with its arguments and environment": [MAX_PAYLOAD],
+  "how far one reader of a process may fall behind another": [MAX_LAG_BYTES],
+  "a folder listing": [list.MAX_ENTRIES, list.MAX_BYTES],
+  "files in one upload": [MAX_PARTS, MAX_HEADER_BYTES],
+  "a file's metadata": [metadata.MAX_BYTES, metadata.MAX_KEY_BYTES],
+  "one frame from the agent": [MAX_PAYLOAD],
+  "the wait for the agent to accept a connection": [DIAL_MS],
+  "the wait for it to answer, or to take data": [REPLY_MS],
+  "the list of processes": [MAX_LISTING_BYTES],
+  "an image's name": [MAX_NAME_LENGTH],
+  "a manifest": [MAX_MANIFEST_BYTES],
+  "an image's config": [MAX_CONFIG_BYTES],
+  "layers of an image": [MAX_LAYERS],
+  "what an image or an upload decompresses to": [FREE_EXPANSION_BYTES, MAX_RATIO, ENTRY_COST_BYTES],
+  "steps and stages": [steps.maxItems, STEP_MS, stages.maxItems],
+  "one command or variable": [MAX_WORD_BYTES],
+  "one upload": [uploads.MAX_BYTES],
+  "builds that run or wait": [MAX_BUILDS],
+  "a path in a volume": [PathQuery.properties.path.maxLength],
+};
+
+test("the manual's limits are the code's", () => {
+  const written = Object.entries(EXPECTED).map(([what, { length }]) => [what, figuresOf(what).slice(0, length)]);
+  expect(Object.fromEntries(written)).toEqual(EXPECTED);
+});
