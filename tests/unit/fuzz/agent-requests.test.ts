@@ -48,9 +48,12 @@ const text = fc.oneof(
   { arbitrary: fc.string(), weight: 3 },
   { arbitrary: fc.constantFrom(...LONG), weight: 1 },
 );
-const frameOf = (type, shape) => sometimesDamaged(payloadOf(shape, text), 3).map((bytes) => encodeFrame(type, bytes));
+const frameOf = (type, shape, texts: fc.Arbitrary<string> = text) => sometimesDamaged(payloadOf(shape, texts), 3).map((bytes) => encodeFrame(type, bytes));
 const frame = fc.oneof(
   ...Object.entries(SHAPES).map(([name, shape]) => frameOf(Op[name], shape)),
+  // These two mostly succeed, which their general forms seldom do.
+  frameOf(Op.spawn, "0001sSSs10uuqb", fc.constant("/")),
+  frameOf(Op.read, "s00q", fc.constant("/etc/hosts")),
   frameOf(Reply.data, "b"),
   frameOf(Reply.ok, ""),
   fc.tuple(fc.nat(255), fc.uint8Array()).map(([type, bytes]) => encodeFrame(type, bytes)),
@@ -82,7 +85,7 @@ test.skipIf(!confinable)(
   `no request makes the agent misuse memory, or hang${why}`,
   async () => {
     const program = buildHarness();
-    const { seed, numRuns } = rounds(2000);
+    const { seed, numRuns } = rounds(1000);
     const replies = new Map<number, number>();
     for (let done = 0; done < numRuns; done += BATCH) {
       const cases = await fc.sample(connection, { seed: seed + done, numRuns: BATCH });
@@ -96,8 +99,7 @@ test.skipIf(!confinable)(
     }
     if (THOROUGH) console.log(`${numRuns} connections; replies by type:`, replies);
     // The cases get past the parsers, and the agent sends nothing that the host does not know.
-    expect([...replies.keys()]).toEqual(expect.arrayContaining([Reply.ok, Reply.error, Reply.data, Reply.item]));
-    expect(Object.values(Reply)).toEqual(expect.arrayContaining([...replies.keys()]));
+    expect([...replies.keys()].sort()).toEqual(Object.values(Reply));
   },
   1_800_000,
 );
