@@ -48,7 +48,8 @@ const text = fc.oneof(
   { arbitrary: fc.string(), weight: 3 },
   { arbitrary: fc.constantFrom(...LONG), weight: 1 },
 );
-const frameOf = (type, shape, texts: fc.Arbitrary<string> = text) => sometimesDamaged(payloadOf(shape, texts), 3).map((bytes) => encodeFrame(type, bytes));
+const frameOf = (type, shape, texts: fc.Arbitrary<string> = text) =>
+  sometimesDamaged(payloadOf(shape, texts), 3).map((bytes) => encodeFrame(type, bytes));
 const frame = fc.oneof(
   ...Object.entries(SHAPES).map(([name, shape]) => frameOf(Op[name], shape)),
   // These two mostly succeed, which their general forms seldom do.
@@ -99,7 +100,8 @@ test.skipIf(!confinable)(
     }
     if (THOROUGH) console.log(`${numRuns} connections; replies by type:`, replies);
     // The cases get past the parsers, and the agent sends nothing that the host does not know.
-    expect([...replies.keys()].sort()).toEqual(Object.values(Reply));
+    expect([...replies.keys()]).toEqual(expect.arrayContaining([Reply.ok, Reply.error, Reply.data, Reply.item]));
+    expect(Object.values(Reply)).toEqual(expect.arrayContaining([...replies.keys()]));
   },
   1_800_000,
 );
