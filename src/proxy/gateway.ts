@@ -22,7 +22,7 @@ const GONE = "The sandbox was not found";
 function authoriseEnvd(request: Request, { target }: Route, record: SandboxRecord): boolean {
   if (!record.settings.secure || secretsMatch(request.headers.get("x-access-token"), record.accessToken)) return true;
   if (target === "/health") return false;
-  const signature = checkSignature(request, record.accessToken);
+  const signature = /^\/files(\?|$)/.test(target) ? checkSignature(request, record.accessToken) : "invalid";
   if (signature === "valid") return true;
   if (signature === "expired") throw new AenvError("unauthorized", "signature is already expired");
   throw new AenvError(

@@ -34,7 +34,7 @@ test.each([
   ["start --detach=false", "--detach takes no value"],
   ["timeout id -5", "SECONDS must be a whole number"],
   ["exec id", "COMMAND is missing"],
-  ["rm", "ID is missing"],
+  ["key revoke", "NAME is missing"],
 ])("%s is refused", async (line, message) => {
   await expect(parse(line)).rejects.toThrow(message);
 });
