@@ -54,6 +54,9 @@ try {
       await server.api("DELETE", `/templates/${snapshotID}`);
     await allStored(server);
   }
+} catch (error) {
+  console.error(server.log.replace(/^\S+ INFO .*\n/gm, ""));
+  throw error;
 } finally {
   await server.close();
 }
