@@ -33,7 +33,7 @@ case "$mode" in all | fast | lint | test | bench) ;; *) fail "Usage: tests/run.s
 require_root
 # Several runs may share a checkout.
 flock package.json install/bootstrap.sh
-install_packages_quietly shellcheck docker-registry mmdebstrap curl procps python3-venv
+install_packages_quietly shellcheck docker-registry mmdebstrap curl procps python3-venv iptables
 command -v node >/dev/null || install_packages nodejs
 case "$mode" in all | test) bun tests/support/prepare.ts ;; esac
 [ "$mode" != bench ] || install_packages_quietly fio qemu-utils qemu-system-common

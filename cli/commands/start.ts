@@ -44,6 +44,9 @@ export default defineCommand({
     env: { ...pairsFlag, alias: "e", description: "A variable for every command" },
     metadata: { ...pairsFlag, description: "A label to find it by" },
     secure: { type: "boolean", description: "Require its access token, as is the default" },
+    allow: { type: "string", valueHint: "PLACE", repeatable: true, description: "An exception to what is denied" },
+    deny: { type: "string", valueHint: "PLACE", repeatable: true, description: "Close an address, range or domain" },
+    offline: { type: "boolean", description: "Deny everything that is not allowed" },
     cold: { type: "boolean", description: "Boot an image, with no template" },
     cpu: buildFlags.cpu,
     memory: buildFlags.memory,
@@ -61,6 +64,8 @@ export default defineCommand({
       ...(args["auto-resume"] && { autoResume: { enabled: true } }),
       idleTimeout: optionalNumber(args["idle-timeout"]),
       secure: true,
+      allow_internet_access: !args.offline,
+      network: { allowOut: valuesOf(rawArgs, "allow"), denyOut: valuesOf(rawArgs, "deny") },
       envVars: pairsOf(rawArgs, "env"),
       metadata: pairsOf(rawArgs, "metadata"),
     };

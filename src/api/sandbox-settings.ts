@@ -7,6 +7,8 @@ import { volumeIdOf } from "../volume/volumes.ts";
 import { Network, type NetworkUpdate, type NewSandbox } from "./schemas/sandboxes.ts";
 import { refuseFields } from "./unsupported.ts";
 
+/** Without its `=` and its end. */
+const MAX_VARIABLE_BYTES: number = (128 << 10) - 2;
 /** Any rule for the network that is not known is refused, since ignoring one would let traffic through. */
 export function refuseUnknownRules(network: unknown, { properties }: typeof Network | typeof NetworkUpdate): void {
   const fields = Object.entries(typeof network === "object" ? (network ?? {}) : {});
@@ -63,6 +65,8 @@ export function settingsOf(body: Omit<NewSandbox, "templateID">, defaultTimeout:
     if (/^$|[=\0]/.test(name) || value.includes("\0")) {
       throw new AenvError("invalid", `envVars: ${JSON.stringify(name.slice(0, 80))} cannot be an environment variable`);
     }
+    if (Buffer.byteLength(name + value) > MAX_VARIABLE_BYTES)
+      throw new AenvError("invalid", `envVars: ${name.slice(0, 80)} is over 128 KiB, which Linux passes to no command`);
   }
   const { allowOut, denyOut, ...ingress } = body.network ?? {};
   const internet = body.allow_internet_access !== false && body.allowInternetAccess !== false;

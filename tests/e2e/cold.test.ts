@@ -73,7 +73,7 @@ test("the most drives that are allowed each get their own disk", async () => {
 test("a bad request is refused, and leaves no guest", async () => {
   for (const [body, words] of [
     [{ extraBootArgs: "quiet" }, "extraBootArgs"],
-    [{ allowInternetAccess: false }, "allow_internet_access"],
+    [{ network: { denyOut: ["not a place"] } }, "denyOut"],
     [{ image: `${registry.host}/missing` }, "missing"],
     [{ attachedDrives: [drive(), drive({ mountPath: "/other" })] }, "driveID"],
     [{ attachedDrives: [drive(), drive({ driveID: "e", mountPath: "/mnt//d/" })] }, "twice"],

@@ -5,7 +5,6 @@ import { AenvError } from "../../base/errors.ts";
 const FEATURES: Record<string, string> = {
   secrets: "secrets",
   teams: "teams",
-  "api-keys": "managing API keys",
   "access-tokens": "access tokens",
   events: "lifecycle events and webhooks",
 };

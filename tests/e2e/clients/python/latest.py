@@ -56,9 +56,7 @@ class Sandboxes(Case):
         refusals = {
             "mcp": lambda: self.create(mcp={"duckduckgo": {}}),
             "secret": lambda: e2b.Secret.create("token", "value"),
-            "denyOut": lambda: self.create(network={"deny_out": ["0.0.0.0/0"]}),
-            "allow_internet_access": lambda: self.create(allow_internet_access=False),
-            "denyOut|network": lambda: sandbox.update_network({"deny_out": ["0.0.0.0/0"]}),
+            "dnsServers": lambda: self.create(network={"dns_servers": ["127.0.0.1"]}),
             "exposeLocalhostPorts": lambda: self.create(network={"expose_localhost_ports": False}),
             "cpuCount": lambda: self.create(cpu_count=2),
             "memoryMB": lambda: self.create(memory_mb=2048),
