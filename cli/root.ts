@@ -44,6 +44,7 @@ export const root: CommandDef = {
     key: lazy(() => import("./commands/key.ts")),
     bench: lazy(() => import("./commands/bench.ts")),
     df: lazy(() => import("./commands/df.ts")),
+    drain: lazy(() => import("./commands/drain.ts")),
     recover: lazy(() => import("./commands/recover.ts")),
     completion: lazy(() => import("./commands/completion.ts")),
     __complete: lazy(() => import("./commands/complete.ts")),

@@ -19,7 +19,13 @@ export async function actOnSelection(
   const selects = Object.keys(request.metadata).length > 0;
   if (selects === given.hasId) throw new UsageError("give either an ID or --metadata KEY=VALUE");
   if (!selects) return false;
-  const results = await new Api(undefined, PATIENCE_MS).post<BulkResult[]>(`/bulk/${verb}`, request);
+  await actOnMany(`/bulk/${verb}`, request);
+  return true;
+}
+
+/** Makes a call that has a result for each sandbox, and prints them. It throws if any failed. */
+export async function actOnMany(path: string, request: object): Promise<void> {
+  const results = await new Api(undefined, PATIENCE_MS).post<BulkResult[]>(path, request);
   await printList(
     results,
     { ID: ({ sandboxID }) => sandboxID, RESULT: ({ error }) => error?.message ?? "done" },
@@ -27,5 +33,4 @@ export async function actOnSelection(
   );
   const failed = results.filter(({ error }) => error).length;
   if (failed > 0) throw new AenvError("internal", `${failed} of ${results.length} sandboxes failed`);
-  return true;
 }

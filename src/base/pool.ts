@@ -25,11 +25,13 @@ export class WarmPool<T extends AsyncDisposable> implements AsyncDisposable {
     return this.ready.shift() ?? this.options.make();
   }
 
-  refill(): void {
+  /** Resolves when it is full, or has failed. */
+  async refill(): Promise<void> {
     if (this.retry) return;
     this.filling ??= this.fill().finally(() => {
       this.filling = undefined;
     });
+    await this.filling;
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -50,7 +52,7 @@ export class WarmPool<T extends AsyncDisposable> implements AsyncDisposable {
       const delay = Math.min(FIRST_RETRY_MS * 2 ** this.failures++, LONGEST_RETRY_MS);
       this.retry = setTimeout(() => {
         this.retry = undefined;
-        this.refill();
+        void this.refill();
       }, delay);
     }
   }

@@ -2,10 +2,12 @@ import { Database as Sqlite } from "bun:sqlite";
 import { appendFileSync, chmodSync, existsSync, openSync } from "node:fs";
 import { type BunSQLiteDatabase, drizzle } from "drizzle-orm/bun-sqlite";
 import { migrate } from "drizzle-orm/bun-sqlite/migrator";
-import { readMigrationFiles } from "drizzle-orm/migrator";
 import { Descriptor, type Shim } from "../../native-ffi/shim/shim.ts";
 import { assetPath } from "../base/assets.ts";
-import { AenvError } from "../base/errors.ts";
+import { currentVersion, refuseNewer } from "./version.ts";
+
+/** Four times what SQLite lets the journal grow to before it starts again at its beginning. */
+const JOURNAL_RESERVE: number = 16 << 20;
 
 /**
  * The server's SQLite database. A commit survives a crash of the server at once, and a crash of the host after `sync`,
@@ -15,20 +17,25 @@ export class Database implements Disposable {
   readonly orm: BunSQLiteDatabase;
   private readonly sqlite: Sqlite;
   private readonly journal: Descriptor;
+  private damaged = false;
 
   constructor(
     private readonly shim: Shim,
     path: string,
   ) {
-    const migrationsFolder = assetPath("migrations");
-    if (existsSync(path)) refuseNewer(path, readMigrationFiles({ migrationsFolder }).at(-1)?.folderMillis ?? 0);
+    refuseNewer(path);
     makePrivate(path);
     this.sqlite = new Sqlite(path, { create: true, strict: true });
     this.sqlite.run("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
     this.orm = drizzle(this.sqlite);
-    migrate(this.orm, { migrationsFolder });
+    // The version goes first, and into the file's own header, so that an older server never meets a newer table.
+    if (this.sqlite.query("PRAGMA user_version").values()[0]?.[0] !== currentVersion())
+      this.sqlite.run(`PRAGMA user_version = ${currentVersion()}; PRAGMA wal_checkpoint(FULL)`);
+    migrate(this.orm, { migrationsFolder: assetPath("migrations") });
     this.sqlite.run("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA busy_timeout = 5000");
-    this.journal = new Descriptor(openSync(`${path}-wal`, "r"));
+    this.journal = new Descriptor(openSync(`${path}-wal`, "r+"));
+    // So that things can still be deleted on a full disk. Not every filesystem can do it.
+    shim.raw.reserve_space(this.journal.fd, JOURNAL_RESERVE);
   }
 
   /** `work` must not await. Transactions nest. */
@@ -37,7 +44,13 @@ export class Database implements Disposable {
   }
 
   async sync(): Promise<void> {
-    await this.shim.job("fdatasync", this.journal.fd);
+    // The kernel forgets the pages that it could not write, and a hole in the journal would void all that follows it.
+    if (this.damaged) this.sqlite.run("PRAGMA wal_checkpoint(RESTART)");
+    this.damaged = false;
+    await this.shim.job("fdatasync", this.journal.fd).catch((error: unknown) => {
+      this.damaged = true;
+      throw error;
+    });
   }
 
   [Symbol.dispose](): void {
@@ -50,14 +63,4 @@ export class Database implements Disposable {
 function makePrivate(path: string): void {
   if (!existsSync(path)) appendFileSync(path, "", { mode: 0o600 });
   for (const file of [path, `${path}-wal`, `${path}-shm`].filter(existsSync)) chmodSync(file, 0o600);
-}
-
-/** The newest applied migration is the database's format version. */
-function refuseNewer(path: string, newestKnown: number): void {
-  using sqlite = new Sqlite(path, { readonly: true });
-  if (!sqlite.query("SELECT 1 FROM sqlite_master WHERE name = '__drizzle_migrations'").get()) return;
-  const newest = sqlite.query<{ at: number }, []>("SELECT max(created_at) AS at FROM __drizzle_migrations").get();
-  if ((newest?.at ?? 0) > newestKnown) {
-    throw new AenvError("conflict", `${path} was written by a newer aenv. Run that version, or use another home`);
-  }
 }

@@ -4,6 +4,7 @@ import { AenvError } from "../base/errors.ts";
 const START_BYTES: number = 48 << 20;
 const MAX_WAITING = 10_000;
 const RECHECK_MS = 200;
+const CLOSING_MS = 10;
 
 export interface AdmissionOptions {
   /** How many guests may be starting at once. */
@@ -16,8 +17,10 @@ export interface AdmissionOptions {
 
 /** Lets guests start, in the order that they asked, while there is real memory and a CPU for them. */
 export class Admission {
-  private readonly waiting = new Set<() => void>();
+  /** For each, how to admit it and how to refuse it. */
+  private readonly waiting = new Map<() => void, () => void>();
   private starting = 0;
+  private closures = 0;
   private recheck: Timer | undefined;
 
   constructor(private readonly options: AdmissionOptions) {}
@@ -25,7 +28,7 @@ export class Admission {
   /** Dispose the result once the guest runs. Throws `exhausted` if its turn does not come in time. */
   async admit(signal?: AbortSignal): Promise<Disposable> {
     signal?.throwIfAborted();
-    if (this.waiting.size >= MAX_WAITING) throw this.refusal();
+    if (this.closures > 0 || this.waiting.size >= MAX_WAITING) throw this.refusal();
     if (this.waiting.size === 0 && this.hasRoom()) this.starting++;
     else await this.queue(signal);
     return {
@@ -37,13 +40,22 @@ export class Admission {
     };
   }
 
+  /** Refuses every start until the result is disposed. It resolves once those under way have ended. */
+  async close(): Promise<Disposable> {
+    this.closures++;
+    for (const refuse of this.waiting.values()) refuse();
+    while (this.starting > 0) await Bun.sleep(CLOSING_MS);
+    return { [Symbol.dispose]: () => void this.closures-- };
+  }
+
   private async queue(signal?: AbortSignal): Promise<void> {
     const turn = Promise.withResolvers<void>();
     const leave = (reason: unknown): unknown => this.waiting.delete(turn.resolve) && turn.reject(reason);
     const abandon = (): unknown => leave(signal?.reason);
-    const timer = setTimeout(() => leave(this.refusal()), this.options.patienceMs);
+    const refuse = (): unknown => leave(this.refusal());
+    const timer = setTimeout(refuse, this.options.patienceMs);
     signal?.addEventListener("abort", abandon);
-    this.waiting.add(turn.resolve);
+    this.waiting.set(turn.resolve, refuse);
     this.advance();
     await turn.promise.finally(() => {
       clearTimeout(timer);
@@ -52,7 +64,7 @@ export class Admission {
   }
 
   private advance(): void {
-    for (const admit of this.waiting) {
+    for (const admit of this.waiting.keys()) {
       if (!this.hasRoom()) break;
       this.waiting.delete(admit);
       this.starting++;
@@ -67,6 +79,7 @@ export class Admission {
   }
 
   private refusal(): AenvError {
+    if (this.closures > 0) return new AenvError("exhausted", "This host is being drained. Try again");
     const why = this.starting < this.options.concurrency ? "is short of memory" : "has too many sandboxes to start";
     return new AenvError("exhausted", `This host ${why}. Try again, or pause or delete some sandboxes`);
   }

@@ -1,6 +1,7 @@
-import { and, count, eq, gte, lt, sql } from "drizzle-orm";
+import { and, count, eq, gte, lt, notExists, type SQL, sql } from "drizzle-orm";
+import { randomId } from "../base/ids.ts";
 import type { Database } from "../db/database.ts";
-import { facts, mirrored, outbox } from "../db/schema.ts";
+import { facts, mirrored, outbox, snapshotLayers } from "../db/schema.ts";
 import { Prefix } from "./objects.ts";
 
 export type Change = typeof outbox.$inferSelect;
@@ -24,12 +25,21 @@ const TRIGGERS: Record<string, string> = {
   "DELETE ON derivations": `SELECT '${Prefix.derivations}' || old.key, 1 WHERE true`,
 };
 
+/** A prefix ends in a slash. */
+function below(prefix: string): SQL | undefined {
+  return and(gte(mirrored.key, prefix), lt(mirrored.key, `${prefix.slice(0, -1)}0`));
+}
+
 /**
  * What this host still owes the store, and what it knows to be there. Triggers note each change in the transaction that
  * makes it, so no code path can forget one and no crash can lose one.
  */
 export class Ledger {
+  /** What other hosts know this home by. */
+  readonly hostId: string;
+
   constructor(private readonly db: Database) {
+    this.hostId = this.establish("host", randomId());
     for (const [index, [event, keys]] of Object.entries(TRIGGERS).entries()) {
       const note = `INSERT INTO outbox ${keys} ON CONFLICT DO UPDATE SET revision = revision + 1`;
       db.orm.run(sql.raw(`CREATE TEMP TRIGGER outbox_${index} AFTER ${event} BEGIN ${note}; END`));
@@ -71,10 +81,20 @@ export class Ledger {
     return this.db.orm.select().from(mirrored).where(eq(mirrored.key, key)).get()?.version;
   }
 
-  /** By key. A prefix ends in a slash. */
+  /** By key. */
   versions(prefix: string): Map<string, string> {
-    const below = and(gte(mirrored.key, prefix), lt(mirrored.key, `${prefix.slice(0, -1)}0`));
-    return new Map(this.db.orm.select().from(mirrored).where(below).values() as [string, string][]);
+    return new Map(this.db.orm.select().from(mirrored).where(below(prefix)).values() as [string, string][]);
+  }
+
+  /** The layers that this host has uploaded, or begun to, and that no snapshot of its own lists. */
+  unlistedUploads(): string[] {
+    const id = sql<string>`substr(${mirrored.key}, ${Prefix.layers.length + 1})`;
+    const listed = this.db.orm.select().from(snapshotLayers).where(eq(snapshotLayers.layerId, id));
+    const rows = this.db.orm
+      .select({ id })
+      .from(mirrored)
+      .where(and(below(Prefix.layers), notExists(listed)));
+    return rows.all().map((row) => row.id);
   }
 
   isStored(key: string): boolean {

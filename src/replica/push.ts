@@ -83,6 +83,9 @@ export class Pusher {
     const { layers, objects, storage, ledger, db, signal } = this.parts;
     const path = layers.folder.path(id);
     if (isForeign(id) || !existsSync(path)) return;
+    // First, so that after a crash at any later step the layer can be found and freed.
+    ledger.settle(Prefix.layers + id, "begun");
+    await db.sync();
     if (!(await objects.store.stat(layerKey(id)))) await objects.store.put(layerKey(id), packLayer(path), signal);
     if (!ledger.fact(DEPENDS_ON_STORE)) {
       ledger.establish(DEPENDS_ON_STORE, objects.store.url);

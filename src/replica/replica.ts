@@ -1,6 +1,5 @@
 import { KeyedLock, withDeadline } from "../base/async.ts";
 import { kindOf, messageOf } from "../base/errors.ts";
-import { randomId } from "../base/ids.ts";
 import { repeat } from "../base/repeat.ts";
 import { isForeign } from "../block/source.ts";
 import { splitName } from "../catalog/names.ts";
@@ -47,7 +46,7 @@ export class Replica implements AsyncDisposable {
     given: Omit<ReplicaParts, "hostId" | "turns" | "signal">,
     private readonly graceMs: number,
   ) {
-    const hostId = given.ledger.establish("host", randomId());
+    const { hostId } = given.ledger;
     const parts = { ...given, hostId, turns: new KeyedLock(), signal: this.stopping.signal };
     this.parts = parts;
     this.outbox = new Outbox(parts.ledger, new Pusher(parts), parts.signal, parts.log);
@@ -83,7 +82,7 @@ export class Replica implements AsyncDisposable {
       repeat({ ms, signal, onFailure: (error) => log.warn(`Cannot ${what}: ${messageOf(error)}`) }, async () => {
         if (this.checked || always) await work();
       });
-    this.parts.snapshots.sweep(signal).catch((error: unknown) => log.warn(`Cannot sweep: ${messageOf(error)}`));
+    this.sweep().catch((error: unknown) => log.warn(`Cannot sweep: ${messageOf(error)}`));
     const often = this.graceMs / 4;
     every(POLL_MS, "start uploads", () => this.outbox.poll());
     every(Math.min(BEAT_MS, often), "reach the store", () => this.join(), true);
@@ -112,10 +111,13 @@ export class Replica implements AsyncDisposable {
   /** This host no longer needs these layers. They leave its cache now, and the store if no other host needs them. */
   async release(ids: string[]): Promise<void> {
     const { db, ledger, storage } = this.parts;
-    db.transaction(() => {
-      for (const id of ids) if (!isForeign(id)) ledger.note(Prefix.doomed + id);
-    });
     await storage.daemon.call("drop", { ids });
+    db.transaction(() => {
+      for (const id of ids.filter((each) => !isForeign(each))) {
+        ledger.note(Prefix.doomed + id);
+        ledger.settle(Prefix.layers + id, undefined);
+      }
+    });
   }
 
   ofTag({ tag }: Tagged): Durability {
@@ -135,6 +137,13 @@ export class Replica implements AsyncDisposable {
   async [Symbol.asyncDispose](): Promise<void> {
     this.stopping.abort(new Error("The server is stopping"));
     await withDeadline(this.outbox.idle(), POLL_MS, "Uploads").catch(() => undefined);
+  }
+
+  /** Frees what a crash left between the end of its last user and its own removal. */
+  private async sweep(): Promise<void> {
+    const { snapshots, layers, ledger, signal } = this.parts;
+    await snapshots.sweep(signal);
+    if (!signal.aborted) layers.collect(ledger.unlistedUploads());
   }
 
   private async join(): Promise<void> {

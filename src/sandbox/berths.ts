@@ -80,8 +80,8 @@ export class Berths implements AsyncDisposable {
   refill(): void {
     this.refilling ??= setTimeout(() => {
       this.refilling = undefined;
-      for (const pool of this.pools.values()) pool.refill();
-      this.parts.network.refill();
+      // Spares take slots, so those come second.
+      void Promise.all([...this.pools.values()].map((pool) => pool.refill())).then(() => this.parts.network.refill());
     }, REFILL_DELAY_MS);
   }
 

@@ -59,6 +59,11 @@ export class SandboxRecords {
     return this.db.orm.select({ id, endAt }).from(sandboxes).where(eq(dormant, true)).all();
   }
 
+  /** Those that the last server paused as it stopped. */
+  heldOver(): SandboxRecord[] {
+    return this.db.orm.select().from(sandboxes).where(sql`${sandboxes.settings} ->> 'remainingMs' IS NOT NULL`).all();
+  }
+
   /** The index sees only the start of the token, so its timing gives away nothing of the rest. */
   idByToken(token: string): string | undefined {
     const { id, accessToken } = sandboxes;

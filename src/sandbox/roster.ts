@@ -6,6 +6,7 @@ import type { SandboxRecord } from "./record.ts";
 import type { SandboxRecords } from "./records.ts";
 
 const REMEMBERED_LOSSES = 10_000;
+const RETRY_MS = 5000;
 
 /**
  * Which sandboxes exist and which of them run. Changes to one sandbox happen one at a time, in the order that they
@@ -48,11 +49,14 @@ export class Roster {
   /** Takes charge of a sandbox's running guest, until it is released or its VMM ends. */
   track(id: string, instance: Instance): void {
     this.instances.set(id, instance);
-    void instance.ended.then((reason) =>
-      this.background(id, async (record) => {
-        if (this.instances.get(id) === instance) await this.interrupt(record, reason);
-      }),
-    );
+    void instance.ended.then(async (reason) => {
+      // On a full or failing disk the database may not take the news at first.
+      for (; this.instances.get(id) === instance; await Bun.sleep(RETRY_MS)) {
+        await this.background(id, async (record) => {
+          if (this.instances.get(id) === instance) await this.interrupt(record, reason);
+        });
+      }
+    });
   }
 
   /** Kills a sandbox's guest. Whoever is talking to it is told `why`. */

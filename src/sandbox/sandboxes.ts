@@ -117,6 +117,11 @@ export class Sandboxes {
     });
   }
 
+  /** Resumes the sandbox if it is dormant. */
+  async wake(id: string): Promise<void> {
+    await this.roster.change(id, "resume", (record) => this.awake(record));
+  }
+
   /** Resumes the sandbox if it is paused, and gives it at least `seconds` more. */
   connect(
     id: string,

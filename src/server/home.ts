@@ -4,7 +4,9 @@ import { Descriptor, type Shim } from "../../native-ffi/shim/shim.ts";
 import { AenvError, explain } from "../base/errors.ts";
 import { writeDurably } from "../base/files.ts";
 import { randomToken, sha256 } from "../base/ids.ts";
+import { refuseNewer } from "../db/version.ts";
 
+export const DATABASE = "aenv.db";
 const RUNTIME_ROOT = "/run/aenv";
 
 /**
@@ -22,6 +24,7 @@ export class Home implements Disposable {
     private readonly shim: Shim,
     path: string,
   ) {
+    refuseNewer(join(path, DATABASE));
     try {
       mkdirSync(join(path, "layers"), { recursive: true, mode: 0o700 });
       this.path = realpathSync(path);

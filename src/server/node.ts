@@ -14,6 +14,7 @@ import { Admission } from "../density/admission.ts";
 import { Budget } from "../density/budget.ts";
 import { Governor } from "../density/governor.ts";
 import { hostMemoryReader } from "../density/host-memory.ts";
+import type { Network } from "../network/network.ts";
 import { Ledger } from "../replica/ledger.ts";
 import { Objects } from "../replica/objects.ts";
 import { Replica } from "../replica/replica.ts";
@@ -37,15 +38,21 @@ import { Jails } from "../vmm/jail.ts";
 import type { Vmm } from "../vmm/vmm.ts";
 import { type VolumeServices, wireVolumes } from "../volume/wire.ts";
 import { chooseVmm } from "./choose-vmm.ts";
-import type { Home } from "./home.ts";
+import { DATABASE, type Home } from "./home.ts";
 import { daemonSettings } from "./layer-sources.ts";
 import { openNetwork } from "./open-network.ts";
 import { openStorage } from "./open-storage.ts";
 import type { Config } from "./settings.ts";
 import { unpackAssets } from "./unpack.ts";
 
-/** Everything behind the API. Disposing leaves running sandboxes running, for the next server to adopt. */
-export interface Node extends Building, AsyncDisposable {
+/** Everything behind the API. */
+export interface Services extends Building {
+  home: Home;
+  ledger: Ledger;
+  transitions: Transitions;
+  launcher: Launcher;
+  capturer: Capturer;
+  network: Network;
   config: Config;
   log: Logger;
   db: Database;
@@ -63,13 +70,18 @@ export interface Node extends Building, AsyncDisposable {
   berths: Berths;
   storage: Storage;
   budget: Budget;
+  admission: Admission;
+}
+
+/** Disposing leaves running sandboxes running, for the next server to adopt. */
+export interface Node extends Services, AsyncDisposable {
   /** Resolves if the storage daemon goes away. */
   broken: Promise<void>;
 }
 
 export async function startNode(shim: Shim, home: Home, config: Config, log: Logger): Promise<Node> {
   await using owned = new AsyncDisposableStack();
-  const db = owned.use(new Database(shim, join(home.path, "aenv.db")));
+  const db = owned.use(new Database(shim, join(home.path, DATABASE)));
   const ledger = new Ledger(db);
   const folder = new LayerFolder(shim, home.layers);
   const layers = new Layers(
@@ -97,7 +109,7 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     daemonSettings(config, storeUrl),
   );
   whenEmpty(() => storage.daemon.stop());
-  const objects = new Objects(await openStore(storeUrl, process.env));
+  const objects = new Objects(await openStore(storeUrl, process.env, { writer: ledger.hostId }));
   const replica: Replica = owned.use(
     new Replica({ db, ledger, objects, storage, layers, snapshots, templates, records, log }, config.storeGrace * 1000),
   );
@@ -184,6 +196,12 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   network.refill();
   const parts = owned.move();
   const services = {
+    home,
+    ledger,
+    transitions,
+    launcher,
+    capturer,
+    network,
     config,
     log,
     db,
@@ -201,6 +219,7 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     berths,
     storage,
     budget,
+    admission,
     ...building,
   };
   return { ...services, broken: storage.daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };

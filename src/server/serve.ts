@@ -8,10 +8,12 @@ import { AenvError, messageOf } from "../base/errors.ts";
 import { createLogger } from "../base/log.ts";
 import { VERSION } from "../base/version.ts";
 import { Gateway } from "../proxy/gateway.ts";
+import { pauseForDowntime, resumeAfterDowntime } from "../sandbox/downtime.ts";
 import { Home } from "./home.ts";
 import { Listener, unavailable } from "./listener.ts";
 import { startNode } from "./node.ts";
 import type { Config } from "./settings.ts";
+import { Systemd } from "./systemd.ts";
 
 function stopRequested(): Promise<void> {
   return new Promise((resolve) => {
@@ -33,22 +35,29 @@ export async function serve(config: Config): Promise<void> {
   const shim = new Shim(assetPath("shim.so"));
   shim.call("raise_file_limit");
 
+  const systemd = new Systemd(shim);
+
   using home = new Home(shim, config.homePath);
   const listener = new Listener(config, pair, log);
   process.on("SIGHUP", () => listener.reload());
   const apiKey = config.apiKey ?? (await home.apiKey());
   await using node = await startNode(shim, home, config, log);
   if (await Promise.race([node.base.ensure().then(() => true), stop])) {
+    resumeAfterDowntime(node);
     const access = openAccess(node.db, apiKey);
     const gateway = new Gateway(node.sandboxes, node.roster, node.records, access.ring);
     const api = createApi(node, access);
     listener.handle = (request, self) => gateway.handle(request, self) ?? api(request).catch(errorResponse);
     log.info(`aenv ${VERSION} is listening on ${listener.origin}, with its data in ${home.path}`);
+    systemd.notify("READY=1");
   }
 
   const broken = await Promise.race([stop, node.broken.then(() => true)]);
   listener.handle = unavailable("stopping");
   if (broken)
     throw new AenvError("internal", `The storage daemon has ended. See ${home.path}/storage.log, and start again`);
+  systemd.notify("STOPPING=1");
+  if (config.onStop === "pause" || (config.onStop === "auto" && (await systemd.isShuttingDown())))
+    await pauseForDowntime(node);
   log.info(`Stopping. ${node.roster.running.size} sandboxes keep running`);
 }

@@ -156,6 +156,13 @@ export const SETTINGS = {
     fallback: "4",
     parse: integer(1, 256),
   },
+  onStop: {
+    env: "AENV_ON_STOP",
+    description:
+      "What a stop does to running sandboxes: leave, pause until the next start, or auto for pause at a systemd shutdown",
+    fallback: "auto",
+    parse: oneOf("auto", "leave", "pause"),
+  },
   logLevel: {
     env: "AENV_LOG_LEVEL",
     description: "debug, info, warn or error",

@@ -4,10 +4,11 @@ import { dirname, join, resolve } from "node:path";
 import { withDeadline } from "../base/async.ts";
 import { AenvError, codeOf, explain } from "../base/errors.ts";
 import { syncFolder } from "../base/files.ts";
+import { randomId } from "../base/ids.ts";
 import { checkKey, checkPrefix, isKey, noSuchObject, tooShort } from "./keys.ts";
 import type { Store, StoredObject } from "./store.ts";
 
-/** Holds unfinished writes, each named after the time it began. No key can name it. */
+/** Holds unfinished writes, each named after the time it began and its writer. No key can name it. */
 const PARTIAL = "~partial";
 const ABSENT: string[] = ["ENOENT", "ENOTDIR", "EISDIR"];
 const ATTEMPTS = 5;
@@ -27,11 +28,14 @@ export class FolderStore implements Store {
     readonly url: string,
     private readonly root: string,
     private readonly stallMs: number,
+    private readonly writer: string,
   ) {}
 
-  static async open(url: string, path: string, stallMs: number): Promise<FolderStore> {
-    const store = new FolderStore(url, resolve(path), stallMs);
+  /** What the same `writer` left unfinished is removed. */
+  static async open(url: string, path: string, stallMs: number, writer: string = randomId()): Promise<FolderStore> {
+    const store = new FolderStore(url, resolve(path), stallMs, writer);
     await store.call("create", "the folder", () => mkdir(join(store.root, PARTIAL), { recursive: true, mode: 0o700 }));
+    await store.removePartials((name) => name.endsWith(`.${writer}`));
     return store;
   }
 
@@ -62,7 +66,7 @@ export class FolderStore implements Store {
   }
 
   async put(key: string, body: Uint8Array | AsyncIterable<Uint8Array>, signal?: AbortSignal): Promise<void> {
-    const partial = join(this.root, PARTIAL, `${Date.now()}.${crypto.randomUUID()}`);
+    const partial = join(this.root, PARTIAL, `${Date.now()}.${crypto.randomUUID()}.${this.writer}`);
     try {
       checkKey(key);
       await this.patiently(this.requireRoot());
@@ -105,9 +109,13 @@ export class FolderStore implements Store {
   }
 
   tidy(before: Date): Promise<void> {
+    return this.removePartials((name) => Number.parseInt(name, 10) < before.getTime());
+  }
+
+  private removePartials(isDead: (name: string) => boolean): Promise<void> {
     return this.call("tidy", "unfinished writes", async () => {
       for (const name of (await this.unlessAbsent(readdir(join(this.root, PARTIAL)))) ?? []) {
-        if (Number.parseInt(name, 10) < before.getTime()) await rm(join(this.root, PARTIAL, name), { force: true });
+        if (isDead(name)) await rm(join(this.root, PARTIAL, name), { force: true });
       }
     });
   }

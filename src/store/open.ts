@@ -12,12 +12,13 @@ export interface Patience {
 
 const PATIENCE: Patience = { stallMs: 15_000, retryMs: [100, 400, 1500, 4000] };
 
-/** Opens a folder, which it creates, or `s3://bucket/prefix`. It touches no network. */
+/** Opens a folder, which it creates, or `s3://bucket/prefix`. It touches no network. A `writer` is a name that only this process writes under. */
 export async function openStore(
   url: string,
   env: Record<string, string | undefined>,
-  patience: Patience = PATIENCE,
+  options: Partial<Patience> & { writer?: string } = {},
 ): Promise<Store> {
+  const patience = { ...PATIENCE, ...options };
   const text = url.trim();
   const scheme = /^([a-z][a-z0-9+.-]*):\/\//i.exec(text)?.[1]?.toLowerCase();
   if (scheme === "s3") {
@@ -28,5 +29,5 @@ export async function openStore(
   if (text === "" || (scheme && scheme !== "file")) {
     throw new AenvError("invalid", `The store must be a folder or s3://bucket/prefix, not ${JSON.stringify(url)}`);
   }
-  return FolderStore.open(text, scheme ? fileURLToPath(text) : text, patience.stallMs);
+  return FolderStore.open(text, scheme ? fileURLToPath(text) : text, patience.stallMs, options.writer);
 }

@@ -4,6 +4,9 @@ import { join } from "node:path";
 
 export const BINARY = join(import.meta.dir, "../../dist/aenv");
 
+/** Whether to make the long runs too. */
+export const THOROUGH = Boolean(process.env.AENV_TEST_THOROUGH);
+
 export function requireIsolation() {
   if (!process.env.AENV_TEST_ISOLATED) throw new Error("Servers and guests need a namespace: use tests/run.sh");
 }
@@ -20,16 +23,18 @@ export async function sh(script, ...args) {
   return stdout;
 }
 
-/** Where a server under test runs: this machine. tests/lab has the other kind. */
-export async function localHost() {
+/** Where a server under test runs: this machine. tests/lab has the other kind. `wrapper` goes before its command. */
+export async function localHost({ home = mkdtempSync(join(tmpdir(), "home ")), wrapper = [] } = {}) {
   requireIsolation();
-  const home = mkdtempSync(join(tmpdir(), "home "));
   return {
     address: `127.0.0.1:${freePort()}`,
     home,
     sh,
     serve(env, onOutput) {
-      const child = Bun.spawn([BINARY, "serve"], { env: { PATH: process.env.PATH, ...env }, stderr: "pipe" });
+      const child = Bun.spawn([...wrapper, BINARY, "serve"], {
+        env: { PATH: process.env.PATH, ...env },
+        stderr: "pipe",
+      });
       const drained = (async () => {
         for await (const chunk of child.stderr) onOutput(Buffer.from(chunk).toString());
       })();

@@ -1,7 +1,7 @@
 import { Database } from "bun:sqlite";
 import { join } from "node:path";
 import { localHost } from "./host.ts";
-import { PATIENT } from "./sandbox.ts";
+import { sdkOf } from "./sandbox.ts";
 import { eventually, TestServer } from "./test-server.ts";
 
 /** A server of a test that has several. `sdk` is the options that point an SDK call at it. */
@@ -9,16 +9,23 @@ export async function startHost(env) {
   const server = new TestServer(env);
   await server.start(await localHost());
   return Object.assign(server, {
-    sdk: { apiUrl: server.url, sandboxUrl: server.url, apiKey: server.apiKey, ...PATIENT },
+    sdk: sdkOf(server),
     [Symbol.asyncDispose]: () => server.close(),
   });
 }
 
+/** The server and all that it started, and then what a reboot would clear. */
+export async function killEverything(server) {
+  await server.stop("SIGKILL");
+  const daemon = await server.daemonPid();
+  for (const pid of [...(await server.vmmPids()), ...(await server.vmmPids({ spare: true })), daemon])
+    await server.host.sh('kill -KILL "$1" || true', `${pid}`);
+  await server.host.sh('umount -l "$1"', server.runtime);
+}
+
 /** As a power cut and a dead disk would: every process killed, and the home gone. */
 export async function destroyHost(server) {
-  await server.stop("SIGKILL");
-  for (const pid of [...(await server.vmmPids()), ...(await server.vmmPids({ spare: true })), await server.daemonPid()])
-    process.kill(pid, "SIGKILL");
+  await killEverything(server);
   await server.host.close();
   server.process = undefined;
 }

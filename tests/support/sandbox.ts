@@ -3,6 +3,11 @@ import { Sandbox } from "e2b";
 /** Guests are emulated, some of them twice over, so no default deadline of the SDK's is safe. */
 export const PATIENT = { timeoutMs: 1_800_000, requestTimeoutMs: 600_000 };
 
+/** The options that point an SDK call at one server. */
+export function sdkOf(server) {
+  return { apiUrl: server.url, sandboxUrl: server.url, apiKey: server.apiKey, ...PATIENT };
+}
+
 export function create(template = "base", options = {}) {
   return Sandbox.create(template, { ...PATIENT, ...options });
 }

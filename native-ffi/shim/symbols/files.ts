@@ -14,6 +14,7 @@ export const FILES = {
   fdatasync: [word],
   try_lock: [word],
   ioctl: [word, word, word],
+  reserve_space: [word, word],
   punch_hole: [word, word, word],
   mount: [data, data, data, data],
   unmount: [data],

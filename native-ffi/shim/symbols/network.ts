@@ -12,5 +12,6 @@ export const NETWORK = {
   receive_from: [word, data, word, data],
   send_to: [word, data, word, data],
   socket_pair: [data],
+  send_unix: [data, data],
   listen_unix: [data],
 } as const;

@@ -5,6 +5,7 @@ import { Semaphore } from "../../base/async.ts";
 import { kindOf } from "../../base/errors.ts";
 import { megabytes } from "../../catalog/manifest.ts";
 import { proportionalBytes } from "../../density/host-memory.ts";
+import { drain } from "../../sandbox/drain.ts";
 import type { Node } from "../../server/node.ts";
 import { describeVmm } from "../../vmm/vmm.ts";
 import { errorBody } from "../errors.ts";
@@ -80,6 +81,14 @@ export function jobRoutes(node: Node): AnyElysia {
         response: Sandbox,
         detail: { summary: "Go back to a snapshot, under the same ID and tokens" },
       },
+    )
+    .post(
+      "/drain",
+      async () => {
+        const drained = await drain(node, (id) => sandboxes.pause(id));
+        return [...drained].map(([sandboxID, error]) => ({ sandboxID, error: error ? errorBody(error) : undefined }));
+      },
+      { response: Type.Array(BulkResult), detail: { summary: "Pause every running sandbox. None starts meanwhile" } },
     )
     .get("/host", () => describeHost(node), {
       response: Host,
