@@ -93,6 +93,18 @@ export class BlockMap {
     }
   }
 
+  /** Visits all values in rising order of their blocks, as runs that count up by one, or that repeat `constant`. */
+  eachRun(constant: number, visit: (block: number, value: number, count: number) => void): void {
+    for (const [key, { values }] of [...this.groups].sort(([a], [b]) => a - b)) {
+      for (let index = 0, count = 1; index < GROUP; index += count, count = 1) {
+        const value = values[index] as number;
+        const step = value === 0 || value === constant ? 0 : 1;
+        while (index + count < GROUP && values[index + count] === value + step * count) count++;
+        if (value) visit(key * GROUP + index, value, count);
+      }
+    }
+  }
+
   private add(key: number): Group {
     const memory = new ArrayBuffer(RECORD_BYTES);
     const [record, values] = [Buffer.from(memory), new Uint32Array(memory, WORD)];

@@ -32,6 +32,7 @@ export class TopLayer {
   private readonly freeSlots: number[] = [];
   private slotCount = 1;
   private readonly file: SlotFile;
+  private sealed: Extents | undefined;
   private written = 0;
   private synced = 0;
   private syncing: Promise<void> | undefined;
@@ -153,11 +154,14 @@ export class TopLayer {
     this.slots.each(0, Math.ceil(this.below.size / BLOCK), visit);
   }
 
+  /** Made once, while the guest is stopped. */
   private extents(): Extents {
+    if (this.sealed) return this.sealed;
     const extents = new Extents();
-    this.eachSlot((block, slot) => {
-      extents.push(block * BLOCK, (block + 1) * BLOCK, slot === ZERO_SLOT ? ZEROED : slot * BLOCK);
+    this.slots.eachRun(ZERO_SLOT, (block, slot, count) => {
+      extents.push(block * BLOCK, (block + count) * BLOCK, slot === ZERO_SLOT ? ZEROED : slot * BLOCK);
     });
+    this.sealed = extents;
     return extents;
   }
 

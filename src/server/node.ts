@@ -24,6 +24,7 @@ import { ColdStarts } from "../sandbox/cold.ts";
 import { Compactor } from "../sandbox/compaction.ts";
 import { Events } from "../sandbox/events.ts";
 import { Launcher } from "../sandbox/launcher.ts";
+import { interruptOnLoss } from "../sandbox/lost-storage.ts";
 import { SandboxRecords } from "../sandbox/records.ts";
 import { recover } from "../sandbox/recovery.ts";
 import { Roster } from "../sandbox/roster.ts";
@@ -76,6 +77,7 @@ export interface Services extends Building {
 /** Disposing leaves running sandboxes running, for the next server to adopt. */
 export interface Node extends Services, AsyncDisposable {
   /** Resolves if the storage daemon goes away. */
+  /** Resolves if the storage daemon has gone, and no other can be started. */
   broken: Promise<void>;
 }
 
@@ -127,6 +129,7 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   const capturer = new Capturer(db, layers, snapshots, vmm.identity);
   const events = owned.use(new Events(db, log));
   const roster = new Roster(records, events);
+  interruptOnLoss(storage, roster);
   const usage = owned.use(new Usage(() => roster.running.values()));
   const volumes = owned.use(wireVolumes({ db, storage, layers, snapshots, templates, launcher, roster, events, log }));
   const vmmPids = (): number[] => [...roster.running.values()].map(({ vm }) => vm.process.pid);

@@ -68,8 +68,8 @@ export class OnDemand {
   private async imageIn(templateID: string): Promise<Reference | undefined> {
     // A bare word is a template's name, or a typo of one.
     const image = /[/:@]/.test(templateID) ? asReference(templateID) : undefined;
-    if (!image || image.registry || image.digest) return image;
-    // Templates are also written team/name and name:tag.
+    if (image?.registry || image?.digest) return image;
+    // Templates are also written team/name and name:tag, and one may be only in the store so far.
     return (await this.isKnown(templateID)) ? undefined : image;
   }
 

@@ -122,3 +122,14 @@ test("when nothing can take over, the sandbox says why, and resumes from its las
   expect(await checked(sandbox)).toBe(files);
   expect(await run(sandbox, "test -e /root/late || echo gone", ROOT)).toBe("gone");
 });
+
+test("a server that is running says so at once, and carries on with a new daemon", async () => {
+  const files = await checked(sandbox);
+  const pid = await daemonPid();
+  process.kill(parentOf(pid), "SIGKILL");
+  await kill("SIGKILL", pid);
+  await eventually(async () => (await sandbox.getInfo()).state === "paused");
+  await expect(run(sandbox, "true")).rejects.toThrow("no other could take over");
+  await sandbox.connect(PATIENT);
+  expect(await checked(sandbox)).toBe(files);
+});

@@ -1,3 +1,4 @@
+import { parentOf } from "../e2e/block-daemon.ts";
 import { Database } from "bun:sqlite";
 import { join } from "node:path";
 import { localHost } from "./host.ts";
@@ -18,7 +19,9 @@ export async function startHost(env) {
 export async function killEverything(server) {
   await server.stop("SIGKILL");
   const daemon = await server.daemonPid();
-  for (const pid of [...(await server.vmmPids()), ...(await server.vmmPids({ spare: true })), daemon])
+  const vmms = [...(await server.vmmPids()), ...(await server.vmmPids({ spare: true }))];
+  // The keeper before the daemon, which it would replace.
+  for (const pid of [...vmms, parentOf(daemon), daemon])
     await server.host.sh('kill -KILL "$1" || true', `${pid}`);
   await server.host.sh('umount -l "$1"', server.runtime);
 }

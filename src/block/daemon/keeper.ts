@@ -5,6 +5,8 @@ import { connectUnix } from "../../base/json-lines.ts";
 import type { DaemonPaths } from "./protocol.ts";
 
 const ORDER_VERSION = "1";
+/** Variables that are for the server alone. */
+const WITHHELD = /^(AENV_API_KEY|AENV_ETCD.*|NOTIFY_SOCKET)$/;
 
 export interface Programs {
   keeper: string;
@@ -52,7 +54,7 @@ export class Keeper {
     const log = cleanup.adopt(openSync(this.paths.log, "a", 0o600), (fd) => closeSync(fd));
     const keeper = Bun.spawn([program, this.socket, mount, state], {
       cwd: "/",
-      env: process.env,
+      env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !WITHHELD.test(name))),
       detached: true,
       stdio: ["ignore", log, log],
     });
