@@ -1,6 +1,6 @@
-import { parentOf } from "../e2e/block-daemon.ts";
 import { Database } from "bun:sqlite";
 import { join } from "node:path";
+import { parentOf } from "../e2e/block-daemon.ts";
 import { localHost } from "./host.ts";
 import { sdkOf } from "./sandbox.ts";
 import { eventually, TestServer } from "./test-server.ts";
@@ -21,8 +21,7 @@ export async function killEverything(server) {
   const daemon = await server.daemonPid();
   const vmms = [...(await server.vmmPids()), ...(await server.vmmPids({ spare: true }))];
   // The keeper before the daemon, which it would replace.
-  for (const pid of [...vmms, parentOf(daemon), daemon])
-    await server.host.sh('kill -KILL "$1" || true', `${pid}`);
+  for (const pid of [...vmms, parentOf(daemon), daemon]) await server.host.sh('kill -KILL "$1" || true', `${pid}`);
   await server.host.sh('umount -l "$1"', server.runtime);
 }
 
