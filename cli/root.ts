@@ -43,6 +43,8 @@ export const root: CommandDef = {
     templates: template,
     key: lazy(() => import("./commands/key.ts")),
     bench: lazy(() => import("./commands/bench.ts")),
+    top: lazy(() => import("./commands/top.ts")),
+    nodes: lazy(() => import("./commands/nodes.ts")),
     df: lazy(() => import("./commands/df.ts")),
     drain: lazy(() => import("./commands/drain.ts")),
     recover: lazy(() => import("./commands/recover.ts")),

@@ -11,6 +11,10 @@ export function formatOf(asked: Format | undefined): Format {
 
 export function printList<Item>(items: Item[], columns: Columns<Item>, asked: Format | undefined): Promise<void> {
   if (formatOf(asked) === "json") return print(JSON.stringify(items, null, 2));
+  return print(tableLines(items, columns).join("\n"));
+}
+
+export function tableLines<Item>(items: Item[], columns: Columns<Item>): string[] {
   const rows = items.map((item) => Object.values(columns).map((cell) => oneLine(String(cell(item) ?? "")) || "-"));
-  return print(alignColumns([Object.keys(columns), ...rows]).join("\n"));
+  return alignColumns([Object.keys(columns), ...rows]);
 }

@@ -11,6 +11,7 @@ import { buildRoutes } from "./routes/builds.ts";
 import { coldRoutes } from "./routes/cold.ts";
 import { jobRoutes } from "./routes/jobs.ts";
 import { keyRoutes } from "./routes/keys.ts";
+import { nodeRoutes } from "./routes/nodes.ts";
 import { observationRoutes } from "./routes/observation.ts";
 import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
@@ -87,6 +88,7 @@ export function createApi(node: Node, access: Access): (request: Request) => Pro
     .use(templateRoutes(node))
     .use(templateBuildRoutes(node))
     .use(jobRoutes(node))
+    .use(nodeRoutes(node))
     .use(storageRoutes(node))
     .use(buildRoutes(node));
   return async (received) => {

@@ -1,37 +1,16 @@
-import { cpus } from "node:os";
 import { Type } from "@sinclair/typebox";
 import { type AnyElysia, Elysia } from "elysia";
 import { Semaphore } from "../../base/async.ts";
 import { kindOf } from "../../base/errors.ts";
-import { megabytes } from "../../catalog/manifest.ts";
-import { proportionalBytes } from "../../density/host-memory.ts";
 import { drain } from "../../sandbox/drain.ts";
 import type { Node } from "../../server/node.ts";
-import { describeVmm } from "../../vmm/vmm.ts";
 import { errorBody } from "../errors.ts";
-import { BulkRequest, BulkResult, Host, RollbackRequest } from "../schemas/jobs.ts";
+import { BulkRequest, BulkResult, RollbackRequest } from "../schemas/jobs.ts";
 import { Sandbox } from "../schemas/sandboxes.ts";
 import { Views } from "../views.ts";
 
 const AT_ONCE = 16;
 const RESUME_SECONDS = 300;
-
-async function describeHost({ roster, vmm, berths, storage, budget }: Node): Promise<Host> {
-  const instances = [...roster.running.values()];
-  let usedBytes = 0;
-  const pids = [process.pid, (await storage.daemon.call("status", {})).pid, ...berths.sparePids()];
-  for (const pid of [...pids, ...instances.map(({ vm }) => vm.process.pid)]) usedBytes += await proportionalBytes(pid);
-  return {
-    vmm: describeVmm(vmm.identity),
-    emulated: vmm.identity.accelerator === "tcg",
-    cpu: cpus()[0]?.model ?? "",
-    cpuCount: cpus().length,
-    running: instances.length,
-    configuredBytes: megabytes(instances.reduce((sum, { blueprint }) => sum + blueprint.memoryMB, 0)),
-    usedBytes,
-    availableBytes: budget.host().available,
-  };
-}
 
 /** What trainers need beyond E2B's routes. */
 export function jobRoutes(node: Node): AnyElysia {
@@ -89,9 +68,5 @@ export function jobRoutes(node: Node): AnyElysia {
         return [...drained].map(([sandboxID, error]) => ({ sandboxID, error: error ? errorBody(error) : undefined }));
       },
       { response: Type.Array(BulkResult), detail: { summary: "Pause every running sandbox. None starts meanwhile" } },
-    )
-    .get("/host", () => describeHost(node), {
-      response: Host,
-      detail: { summary: "The VMM, and real against configured memory" },
-    });
+    );
 }

@@ -1,0 +1,48 @@
+/** Counts what a server's sandboxes are and use. */
+import { count, eq } from "drizzle-orm";
+import type { SandboxUsage } from "../api/schemas/nodes.ts";
+import { megabytes } from "../catalog/manifest.ts";
+import { sandboxes } from "../db/schema.ts";
+import { privateBytes } from "../density/host-memory.ts";
+import type { Node } from "../server/node.ts";
+
+/** It reads only an index, so it is cheap. Dormant sandboxes are among them. */
+export function pausedCount({ db, roster }: Node): number {
+  return Math.max((db.orm.select({ all: count() }).from(sandboxes).get()?.all ?? 0) - roster.running.size, 0);
+}
+
+export function dormantCount({ db }: Node): number {
+  return db.orm.select({ all: count() }).from(sandboxes).where(eq(sandboxes.dormant, true)).get()?.all ?? 0;
+}
+
+/** What the running guests believe they have. */
+export function allocation({ roster }: Node): { cpus: number; bytes: number } {
+  const sum = { cpus: 0, bytes: 0 };
+  for (const { blueprint } of roster.running.values()) {
+    sum.cpus += blueprint.cpuCount;
+    sum.bytes += megabytes(blueprint.memoryMB);
+  }
+  return sum;
+}
+
+/** It asks only the host's kernel, so it wakes no guest. */
+export async function usageOfRunning({ roster, records }: Node): Promise<SandboxUsage[]> {
+  const usages: SandboxUsage[] = [];
+  for (const [sandboxID, instance] of [...roster.running]) {
+    // A guest may stop at any point here.
+    const cpuMs = await instance.cpuMs().catch(() => undefined);
+    const record = records.find(sandboxID);
+    if (cpuMs === undefined || !record) continue;
+    const { cpuCount, memoryMB } = instance.blueprint;
+    const template = record.alias ?? record.templateId;
+    usages.push({
+      sandboxID,
+      template,
+      cpuCount,
+      memoryMB,
+      cpuMs,
+      privateBytes: privateBytes(instance.vm.process.pid),
+    });
+  }
+  return usages;
+}
