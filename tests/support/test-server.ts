@@ -121,9 +121,11 @@ export class TestServer {
   }
 
   async daemonPid() {
-    const found = await this.host.sh('grep -lsF -e "--mount=$1/" /proc/[0-9]*/cmdline || true', this.runtime);
+    // The lab's grep stops at a NUL.
+    const search =
+      'for file in /proc/[0-9]*/cmdline; do while read -rd "" word; do [[ $word != --mount="$1"/* ]] || echo "$file"; done < "$file" || true; done';
+    const found = await this.host.sh(search, this.runtime);
     const pids = [...found.matchAll(/\d+/g)].map(Number);
-    // The search itself has the same words in its arguments, and is younger.
     return Math.min(...pids);
   }
 
