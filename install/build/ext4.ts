@@ -11,6 +11,7 @@ export async function buildApplier(): Promise<void> {
   await buildAsset("aenv-ext4", [import.meta.path, ...files], (output) => {
     need("/usr/include/ext2fs/ext2fs.h", "libext2fs-dev");
     const sources = files.filter((file) => file.endsWith(".c"));
-    run([need("gcc", "gcc"), ...C_FLAGS, "-o", output, ...sources, "-lext2fs", "-lcom_err"]);
+    // Linked in, since the host that runs it may have older ones.
+    run([need("gcc", "gcc"), ...C_FLAGS, "-o", output, ...sources, "-l:libext2fs.a", "-l:libcom_err.a"]);
   });
 }

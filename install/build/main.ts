@@ -8,7 +8,7 @@ import { buildApplier } from "./ext4.ts";
 import { buildGuest } from "./guest.ts";
 import { buildKeeper } from "./keeper.ts";
 import { buildShim } from "./shim.ts";
-import { ASSETS, ROOT, run } from "./tools.ts";
+import { ASSETS, METAFILE, ROOT, run } from "./tools.ts";
 
 /** Without the `--no-` flags the binary would read .env, and run bunfig.toml's preload, from wherever it is started. */
 const COMPILE_FLAGS: string[] = [
@@ -31,7 +31,8 @@ function compile(): void {
   // A running server keeps the file that it was started from.
   const partial = `aenv.${process.pid}`;
   const entry = join(ROOT, "cli/main.ts");
-  run([process.execPath, "build", ...COMPILE_FLAGS, "--asset=assets", `--outfile=${partial}`, entry], { cwd: dist });
+  const files = ["--asset=assets", `--metafile=${METAFILE}`, `--outfile=${partial}`];
+  run([process.execPath, "build", ...COMPILE_FLAGS, ...files, entry], { cwd: dist });
   renameSync(join(dist, partial), join(dist, "aenv"));
 }
 

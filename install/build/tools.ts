@@ -6,6 +6,8 @@ export const ROOT: string = join(import.meta.dir, "../..");
 export const ASSETS: string = join(ROOT, "dist/assets");
 /** Downloads and intermediate files, kept between builds. */
 export const CACHE: string = join(ROOT, ".cache");
+/** Lists the source files that went into dist/aenv. */
+export const METAFILE: string = join(CACHE, "aenv.meta.json");
 
 export const C_FLAGS: string[] = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-s"];
 

@@ -1,0 +1,8 @@
+/** In the CLI alone, `aenv doctor` loads this in place of the server's code: it has no host to examine. */
+import type { Finding } from "../../src/server/doctor.ts";
+
+export function loadConfig(): void {}
+
+export function examineHost(): Finding[] {
+  return [];
+}
