@@ -58,7 +58,12 @@ export class Instance implements AsyncDisposable {
     this.owned = parts.owned;
     this.agent = new Agent(parts.slot.dial);
     this.ended = this.vm.process.finished().then((status) => {
-      const how = status && status > 128 ? `was killed by signal ${status - 128}` : "ended";
+      const how =
+        status && status > 128
+          ? `was killed by signal ${status - 128}`
+          : status
+            ? `ended with the code ${status}`
+            : "ended";
       const words = lastWords(this.vm.process);
       const reason = `its VM ${how}${words && ` (${words})`}`;
       this.agent.close(new AenvError("unreachable", `The sandbox stopped: ${reason}`));

@@ -61,7 +61,8 @@ export const SETTINGS = {
   },
   jailerBin: {
     env: "AENV_JAILER_BIN",
-    description: "Firecracker's jailer. Without one, the jailer beside the Firecracker program",
+    description:
+      "Firecracker's jailer, or none for the jail that QEMU gets. Without one, the jailer beside the Firecracker program",
     parse: String,
   },
   vmmFirstUid: {

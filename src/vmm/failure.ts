@@ -1,13 +1,14 @@
 import type { Child } from "../../native-ffi/shim/child.ts";
 import { AenvError, messageOf } from "../base/errors.ts";
 
-/** The last lines that a VMM or its guest's console printed, the agent's own complaint first, on one line. */
+/** The last lines that a VMM or its guest's console printed, or the agent's or the kernel's own complaint, on one line. */
 export function lastWords(process: Child): string {
   const lines = process.output
     .split(/[\r\n]+/)
     .map((line) => line.replace(/\p{Cc}/gu, "").trim())
     .filter((line) => line && !/vmdescription|aenv-agent: started/.test(line));
-  return lines.find((line) => line.startsWith("aenv-agent:")) ?? lines.slice(-3).join("; ").slice(-500);
+  const telling = lines.filter((line) => /^aenv-agent:|Kernel panic|BUG:|RIP:/.test(line));
+  return (telling.length > 0 ? telling.slice(0, 4) : lines.slice(-3)).join("; ").slice(0, 500);
 }
 
 /** Runs the steps that bring a VMM up. If they fail it is killed, and the error carries what it printed. */

@@ -99,6 +99,8 @@ export class Jail implements VmSite {
       cwd: folder,
       namespace,
       jail,
+      // The console, where a kernel that panics says why.
+      keepStdout: true,
       maxOutput: MAX_OUTPUT,
     });
     return this.process;

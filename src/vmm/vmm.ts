@@ -31,7 +31,6 @@ export interface Launch {
   files: string[];
   /** Its descriptors from 3 on. */
   descriptors?: number[];
-  keepStdout: boolean;
 }
 
 /** Where a VM runs. */

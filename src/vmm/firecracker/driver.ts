@@ -29,7 +29,7 @@ export class Firecracker implements Vmm {
   ) {}
 
   async boot(site: VmSite, machine: Machine, files: BootFiles): Promise<Vm> {
-    const { process, api } = await this.launch(site, machine, { console: true });
+    const { process, api } = await this.launch(site, machine);
     return startOrKill(process, async () => {
       const size = { vcpu_count: machine.cpuCount, mem_size_mib: machine.memoryMB };
       await api.call("PUT", "/machine-config", { ...size, track_dirty_pages: true });
@@ -54,7 +54,7 @@ export class Firecracker implements Vmm {
   }
 
   async spawn(site: VmSite, machine: Machine): Promise<IdleVmm> {
-    const { process, api } = await this.launch(site, machine, { console: false });
+    const { process, api } = await this.launch(site, machine);
     const load = async (memory: string, state: Uint8Array): Promise<Vm> => {
       writeFileSync(join(site.folder, STATE), state);
       await api.call("PUT", "/snapshot/load", {
@@ -72,17 +72,12 @@ export class Firecracker implements Vmm {
     return new FirecrackerVm(process, new FirecrackerApi(folder), folder, new PageTracker(this.shim, machine));
   }
 
-  private async launch(
-    site: VmSite,
-    machine: Machine,
-    options: { console: boolean },
-  ): Promise<{ process: Child; api: FirecrackerApi }> {
+  private async launch(site: VmSite, machine: Machine): Promise<{ process: Child; api: FirecrackerApi }> {
     const process = await site.start({
       program: this.program,
       args: ["--api-sock", API_SOCKET, "--level", "Error"],
       machine,
       files: [STATE, SAVED_STATE, DIFF],
-      keepStdout: options.console,
     });
     const api = new FirecrackerApi(site.folder);
     await startOrKill(process, () => api.waitUntilUp(process).then(() => site.seal()));

@@ -38,6 +38,7 @@ function hardware({ accelerator }: VmmIdentity, { cpuCount, memoryMB }: Machine,
     // It stops before it builds the machine, so that its disks, and a snapshot's memory, can be named later.
     ["--preconfig"],
     ["-display", "none"],
+    ["-serial", "stdio"],
     ["-M", machine],
     ["-accel", accelerator === "kvm" ? "kvm" : "tcg,tb-size=64"],
     ["-cpu", cpu],
@@ -61,7 +62,6 @@ export function bootArguments(identity: VmmIdentity, machine: Machine, disks: nu
     ...hardware(identity, machine, disks),
     ["-M", "memory-backend=ram"],
     ["-object", `memory-backend-ram,id=ram,size=${machine.memoryMB}M`],
-    ["-serial", "stdio"],
     ["-kernel", files.kernel],
     ["-initrd", files.initramfs],
     ["-append", kernelCommandLine(identity)],
@@ -69,5 +69,5 @@ export function bootArguments(identity: VmmIdentity, machine: Machine, disks: nu
 }
 
 export function restoreArguments(identity: VmmIdentity, machine: Machine, disks: number): string[] {
-  return [...hardware(identity, machine, disks), ["-serial", "null"], ["-S", "-incoming", "defer"]].flat();
+  return [...hardware(identity, machine, disks), ["-S", "-incoming", "defer"]].flat();
 }

@@ -70,7 +70,7 @@ export class Qemu implements Vmm {
     using listener = new Descriptor(this.shim.call("listen_unix", join(folder, MONITOR_SOCKET)));
     const descriptors = [theirs.fd, listener.fd, ...files];
     const launch = { program: this.program, args: [...SANDBOX, ...args], machine, files: [SAVED_STATE], descriptors };
-    const process = await site.start({ ...launch, keepStdout: true });
+    const process = await site.start(launch);
     theirs[Symbol.dispose]();
     const monitor = await startOrKill(process, () => {
       site.seal();
