@@ -1,0 +1,28 @@
+/**
+ * The fenced blocks that examples.test.ts does not run: by page, then by the block's title (```sh title="…"), with the
+ * reason or the test that covers it. A block without a title goes by its first line.
+ */
+export const NOT_RUN = {
+  "README.md": {
+    "Set up": "Installs packages. tests/e2e/quickstart.test.ts runs the tour, and the other command runs this test",
+    "Start a server": "Installs on the host. clone.test.ts serves from a copied binary",
+  },
+  "CONTRIBUTING.md": { "Run the checks": "These run this test" },
+  "docs/access.md": { "Serve over TLS": "Needs a public name. tests/e2e/access.test.ts does it on loopback" },
+  "docs/cli.md": { "source <(aenv completion bash)    # in ~/.bashrc": "A line for each shell. See tests/unit/cli" },
+  "docs/deployment.md": {
+    "On the server's host": "Changes the host. See tests/install",
+    "The CLI alone, on Linux or macOS": "Changes the host. See tests/install",
+    "In a checkout, after install/bootstrap.sh": "Makes a release. See tests/install",
+  },
+  "docs/docker.md": {
+    "Build and run": "tests/container does it with Podman",
+    "Upgrade a container": "tests/container replaces a container on its volume",
+  },
+  "docs/security.md": { "sudo AENV_TEST_THOROUGH=1 tests/run.sh test tests/unit/fuzz": "Runs tests" },
+  "docs/storage.md": {
+    "AENV_STORE=/mnt/shared/aenv aenv serve        # a folder; several hosts may share it":
+      "Starts servers. tests/e2e/storage.test.ts and host-loss.test.ts use both kinds of store",
+  },
+  "docs/upgrading.md": { "On the server's host": "Changes the host. See tests/install" },
+};
