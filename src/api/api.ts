@@ -1,7 +1,7 @@
 import { openapi } from "@elysiajs/openapi";
 import { Elysia, type ValidationError } from "elysia";
 import type { Access } from "../access/access.ts";
-import { AenvError, kindOf } from "../base/errors.ts";
+import { AenvError } from "../base/errors.ts";
 import { VERSION } from "../base/version.ts";
 import type { Node } from "../server/node.ts";
 import { MAX_BODY_BYTES, MAX_OPEN_BODY_BYTES, withJsonBody } from "./body.ts";
@@ -70,10 +70,7 @@ export function createApi(node: Node, access: Access): (request: Request) => Pro
       const pathname = pathOf(request);
       if (code === "NOT_FOUND")
         return errorResponse(new AenvError("not_found", `There is no route ${request.method} ${pathname}`));
-      const cause = code === "VALIDATION" ? invalid(error) : error;
-      if (kindOf(cause) === "internal" && !request.signal.aborted)
-        node.log.error(`${request.method} ${pathname}: ${cause}`);
-      return errorResponse(cause);
+      return errorResponse(code === "VALIDATION" ? invalid(error) : error);
     })
     .use(openapi({ provider: null, specPath: "/openapi.json", documentation: DOCUMENTATION }))
     .get("/health", () => new Response(null, { status: 204, headers: { [VERSION_HEADER]: VERSION } }))

@@ -1,3 +1,5 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import { fstatSync } from "node:fs";
 import pino, { type Level, type Logger } from "pino";
 
 export type { Logger };
@@ -7,22 +9,51 @@ export interface LogSettings {
   logFormat: "text" | "json";
 }
 
+/** Syslog's, which the journal reads from the start of a line. */
+const PRIORITIES: Record<string, number> = { fatal: 2, error: 3, warn: 4, info: 6, debug: 7, trace: 7 };
+
+const requests = new AsyncLocalStorage<{ id?: string }>();
+
+/** Puts the ID on each line that `serve` logs. Timers and tasks that it leaves behind lose the ID when it ends. */
+export async function withRequestId<T>(id: string, serve: () => Promise<T>): Promise<T> {
+  const request: { id?: string } = { id };
+  try {
+    return await requests.run(request, serve);
+  } finally {
+    request.id = undefined;
+  }
+}
+
+/** The variable is inherited, so it counts only while it names this very stream. */
+function stderrIsJournal(): boolean {
+  if (!process.env.JOURNAL_STREAM) return false;
+  const { dev, ino } = fstatSync(2, { bigint: true });
+  return process.env.JOURNAL_STREAM === `${dev}:${ino}`;
+}
+
 /** One line, whatever users' text is in it. */
-function asText(line: string): string {
-  const { time, level, msg, ...fields } = JSON.parse(line) as Record<string, unknown>;
+function asText(message: unknown, fields: Record<string, unknown>): string {
   const pairs = Object.entries(fields).map(([name, value]) => {
     const text = typeof value === "string" && /^[\w./:@-]+$/.test(value) ? value : JSON.stringify(value);
     return ` ${name}=${text}`;
   });
-  return `${time} ${String(level).toUpperCase()} ${String(msg).replace(/\p{Cc}+/gu, " ")}${pairs.join("")}\n`;
+  return `${String(message).replace(/\p{Cc}+/gu, " ")}${pairs.join("")}\n`;
 }
 
 export function createLogger({ logLevel, logFormat }: LogSettings): Logger {
+  const journal = stderrIsJournal();
+  const format = (line: string): string => {
+    if (logFormat === "json" && !journal) return line;
+    const { time, level, msg, ...fields } = JSON.parse(line) as Record<string, string>;
+    const head = journal ? `<${PRIORITIES[level ?? "info"]}>` : `${time} ${level?.toUpperCase()} `;
+    return head + (logFormat === "json" ? line : asText(msg, fields));
+  };
   const options = {
     level: logLevel,
     base: null,
     timestamp: pino.stdTimeFunctions.isoTime,
     formatters: { level: (level: string) => ({ level }) },
+    mixin: () => ({ request: requests.getStore()?.id }),
   };
-  return pino(options, { write: (line: string) => process.stderr.write(logFormat === "json" ? line : asText(line)) });
+  return pino(options, { write: (line: string) => process.stderr.write(format(line)) });
 }

@@ -1,5 +1,6 @@
 import { readTlsPair, type TlsPair } from "../access/tls.ts";
 import { errorResponse } from "../api/errors.ts";
+import { traced } from "../api/request-log.ts";
 import { AenvError, codeOf, explain, messageOf } from "../base/errors.ts";
 import type { Logger } from "../base/log.ts";
 import { type GuestSocket, websocketRelay } from "../proxy/websocket.ts";
@@ -81,7 +82,7 @@ export class Listener {
         development: false,
         ...limits,
         tls: pair && { cert: pair.cert, key: pair.key },
-        fetch: (request, server) => this.handle(request, server),
+        fetch: (request, server) => traced(this.log, request, () => this.handle(request, server)),
         websocket: websocketRelay,
         error: errorResponse,
       });
