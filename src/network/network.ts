@@ -46,6 +46,10 @@ export class Network implements AsyncDisposable {
     this.warm = new WarmPool({ size: WARM_SLOTS, make: () => this.create(), onFailure });
   }
 
+  get spareSlots(): number {
+    return this.warm.ready.length;
+  }
+
   take(): Promise<Slot> {
     return this.warm.take();
   }

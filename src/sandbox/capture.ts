@@ -1,3 +1,4 @@
+import { Meter } from "../base/meter.ts";
 import { allFinished } from "../base/async.ts";
 import { MemoryLayer } from "../block/memory-layer.ts";
 import type { Layers } from "../catalog/layers.ts";
@@ -25,6 +26,8 @@ type Contents = Pick<Manifest, "disk" | "drives" | "memory"> & { state: Uint8Arr
  * includes everything. One capture at a time for each guest.
  */
 export class Capturer {
+  readonly meter: Meter = new Meter();
+
   constructor(
     private readonly db: Database,
     private readonly layers: Layers,
@@ -34,27 +37,34 @@ export class Capturer {
 
   async capture(instance: Instance, options: CaptureOptions): Promise<HeldSnapshot> {
     const { vm, blueprint } = instance;
+    using attempt = this.meter.begin(options.final ? "capture_final" : "capture");
     await using pages = new MemoryLayer(this.layers.folder, megabytes(blueprint.memoryMB));
     using _settled = { [Symbol.dispose]: () => vm.settle(pages.kept) };
     const out = pages.start();
 
     await using halt = new Halt(instance);
     await halt.begin(options.sync ?? false);
+    const freeze = attempt.lap();
     // A VMM holds disk writes back until it saves its state, so the disks are sealed second.
     const { state, changes } = await vm.save(out);
     const disks = await instance.seal();
     if (!options.final) await halt.resume();
+    const stopped = attempt.lap();
 
     await allFinished([instance.persist(), changes().then((changed) => pages.seal(changed))]);
+    const write = attempt.lap();
     const snapshot = this.commit(instance, { ...disks, memory: [...instance.memory, pages.id], state }, options);
     pages.kept = true;
     instance.memory = snapshot.manifest.memory;
     halt.forever();
-    return await this.makeDurable(snapshot);
+    const held = await this.makeDurable(snapshot);
+    attempt.succeed({ freeze, stopped, write, commit: attempt.lap() });
+    return held;
   }
 
   /** The files alone. Whatever starts from such a snapshot boots. */
   async captureDisk(instance: Instance, options: CaptureOptions): Promise<HeldSnapshot> {
+    using attempt = this.meter.begin("capture_disk");
     await using halt = new Halt(instance);
     await halt.begin(true);
     const disks = await instance.seal();
@@ -63,7 +73,9 @@ export class Capturer {
     await instance.persist();
     const snapshot = this.commit(instance, { ...disks, memory: [], state: new Uint8Array() }, options);
     halt.forever();
-    return await this.makeDurable(snapshot);
+    const held = await this.makeDurable(snapshot);
+    attempt.succeed();
+    return held;
   }
 
   private commit({ blueprint }: Instance, { state, ...stacks }: Contents, options: CaptureOptions): Snapshot {

@@ -1,3 +1,4 @@
+import { Meter } from "../base/meter.ts";
 import type { Child } from "../../native-ffi/shim/child.ts";
 import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
@@ -48,6 +49,8 @@ async function prepared<B extends Berth>(berth: B, prepare?: Prepare): Promise<B
 
 /** Starts guests. Whatever a failed start had acquired is released. */
 export class Launcher {
+  readonly meter: Meter = new Meter();
+
   constructor(private readonly parts: LauncherParts) {}
 
   get vmm(): Vmm {
@@ -70,6 +73,7 @@ export class Launcher {
     prepare?: Prepare,
   ): Promise<Instance> {
     const { vmm, storage, snapshots, berths, workingSets } = this.parts;
+    using attempt = this.meter.begin("restore");
     const problem = whyIncompatible(manifest.vmm, vmm.identity);
     if (problem) throw new AenvError("conflict", `This host cannot restore the snapshot: ${problem}`);
 
@@ -92,7 +96,7 @@ export class Launcher {
     const vm = owned.use(await berth.idle.load(memoryFile, state));
     const loaded = performance.now();
     const parts = { ...devices, run: { ...run, originId: id }, vm, identity, blueprint: manifest };
-    return await this.greet(
+    const instance = await this.greet(
       new Instance({ ...parts, memory: manifest.memory, owned: owned.move() }),
       added,
       async ({ agent, timing }) => {
@@ -101,6 +105,9 @@ export class Launcher {
         record?.();
       },
     );
+    const { vmm: loading = 0, guest = 0 } = instance.timing;
+    attempt.succeed({ vmm: loading, guest, ours: attempt.lap() - loading - guest });
+    return instance;
   }
 
   /** Starts the kernel on a disk stack. */
@@ -111,6 +118,7 @@ export class Launcher {
     drives: Drive[] = [],
     prepare?: Prepare,
   ): Promise<Instance> {
+    using attempt = this.meter.begin("boot");
     const blueprint = { sharedLayers: layers.length, ...wanted, agentProtocol: 0 };
     await using owned = new AsyncDisposableStack();
     const [berth, disks] = await allFinished([
@@ -121,10 +129,12 @@ export class Launcher {
     const files = await berth.jail.admitForBoot(pathsOf(disks), this.parts.bootFiles);
     const vm = owned.use(await this.vmm.boot(berth.jail, blueprint, files));
     const parts = { ...devices, vm, identity, blueprint, memory: [] };
-    return await this.greet(new Instance({ ...parts, owned: owned.move() }), drives, async ({ agent }) => {
+    const instance = await this.greet(new Instance({ ...parts, owned: owned.move() }), drives, async ({ agent }) => {
       blueprint.agentProtocol = await agent.hello(BOOT_MS);
       await agent.adopt(identity, false);
     });
+    attempt.succeed();
+    return instance;
   }
 
   /** Takes over a guest that an earlier server left running, perhaps in the middle of a capture. */

@@ -46,11 +46,15 @@ function describer(node: Node): () => Promise<ListedNode> {
     const disks = [await disk()];
     const { total, available } = node.budget.host();
     const allocated = allocation(node);
+    const { active, succeeded, failed } = node.launcher.meter;
     return {
       ...fixed,
       status: "ready",
       sandboxCount: node.roster.running.size,
+      sandboxStartingCount: active,
       sandboxPausedCount: pausedCount(node),
+      createSuccesses: succeeded,
+      createFails: failed,
       metrics: {
         cpuCount: availableParallelism(),
         cpuPercent: cpuLoad(),

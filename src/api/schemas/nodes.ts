@@ -23,7 +23,10 @@ export const ListedNode = Type.Object({
     cpuModelName: Type.String(),
   }),
   sandboxCount: Type.Integer({ description: "The running ones" }),
+  sandboxStartingCount: Type.Integer(),
   sandboxPausedCount: Type.Integer(),
+  createSuccesses: Type.Integer({ description: "Guests that this server has started, for any reason" }),
+  createFails: Type.Integer(),
   metrics: Type.Object({
     cpuCount: Type.Integer(),
     cpuPercent: Type.Integer({ description: "Of all CPUs, since the last reading" }),
