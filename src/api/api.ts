@@ -7,6 +7,7 @@ import type { Node } from "../server/node.ts";
 import { MAX_BODY_BYTES, MAX_OPEN_BODY_BYTES, withJsonBody } from "./body.ts";
 import { VERSION_HEADER } from "./constants.ts";
 import { errorResponse } from "./errors.ts";
+import { backupRoutes, RESTORE_PATH } from "./routes/backup.ts";
 import { buildRoutes } from "./routes/builds.ts";
 import { coldRoutes } from "./routes/cold.ts";
 import { jobRoutes } from "./routes/jobs.ts";
@@ -87,13 +88,14 @@ export function createApi(node: Node, access: Access): (request: Request) => Pro
     .use(jobRoutes(node))
     .use(nodeRoutes(node))
     .use(storageRoutes(node))
+    .use(backupRoutes(node, access))
     .use(buildRoutes(node));
   return async (received) => {
     const request = unambiguous(received);
     const path = pathOf(request);
     const open = OPEN_PATHS.some((pattern) => pattern.test(path));
     if (!open) authorise(request, access);
-    if (/^(GET|HEAD)$/.test(request.method) || UPLOADS.test(path)) return app.fetch(request);
+    if (/^(GET|HEAD)$/.test(request.method) || UPLOADS.test(path) || path === RESTORE_PATH) return app.fetch(request);
     return app.fetch(await withJsonBody(request, open ? MAX_OPEN_BODY_BYTES : MAX_BODY_BYTES));
   };
 }

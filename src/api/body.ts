@@ -14,7 +14,7 @@ function withoutNulls(value: unknown, depth: number): unknown {
   return Object.fromEntries(fields.map(([name, item]) => [name, withoutNulls(item, depth + 1)]));
 }
 
-async function readJson(request: Request, maxBytes: number): Promise<unknown> {
+export async function readBody(request: Request, maxBytes: number): Promise<Buffer> {
   const tooLarge = (): AenvError => new AenvError("too_large", `The body is over ${maxBytes} bytes`);
   if (Number(request.headers.get("content-length")) > maxBytes) throw tooLarge();
   const chunks: Uint8Array[] = [];
@@ -24,9 +24,14 @@ async function readJson(request: Request, maxBytes: number): Promise<unknown> {
     if (size > maxBytes) throw tooLarge();
     chunks.push(chunk);
   }
+  return Buffer.concat(chunks);
+}
+
+async function readJson(request: Request, maxBytes: number): Promise<unknown> {
+  const body = await readBody(request, maxBytes);
   let value: unknown;
   try {
-    value = JSON.parse(Buffer.concat(chunks).toString().trim() || "{}");
+    value = JSON.parse(body.toString().trim() || "{}");
   } catch (error) {
     throw new AenvError("invalid", `The body is not JSON: ${messageOf(error)}`);
   }

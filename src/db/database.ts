@@ -21,7 +21,7 @@ export class Database implements Disposable {
 
   constructor(
     private readonly shim: Shim,
-    path: string,
+    private readonly path: string,
   ) {
     refuseNewer(path);
     makePrivate(path);
@@ -41,6 +41,18 @@ export class Database implements Disposable {
   /** `work` must not await. Transactions nest. */
   transaction<T>(work: () => T): T {
     return this.sqlite.transaction(work)();
+  }
+
+  /** The database as it is now, whatever is written later. The journal grows until this is disposed. */
+  view(): Disposable & { orm: BunSQLiteDatabase } {
+    const reader = new Sqlite(this.path, { readonly: true, strict: true });
+    // The first read is what fixes the moment.
+    reader.run("BEGIN; SELECT count(*) FROM sqlite_schema");
+    const end = (): void => {
+      reader.run("ROLLBACK");
+      reader.close();
+    };
+    return { orm: drizzle(reader), [Symbol.dispose]: end };
   }
 
   async sync(): Promise<void> {

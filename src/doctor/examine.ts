@@ -2,8 +2,7 @@
 import { accessSync, constants, existsSync, readFileSync, statfsSync, statSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { release } from "node:os";
-import { dirname, join, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
+import { dirname, join } from "node:path";
 import { Descriptor, Shim } from "../../native-ffi/shim/shim.ts";
 import { assetPath } from "../base/assets.ts";
 import { withDeadline } from "../base/async.ts";
@@ -65,7 +64,7 @@ async function tryNftables(shim: Shim): Promise<void> {
 
 async function tryStore(url: string): Promise<void> {
   const name = `doctor-${randomId()}`;
-  if (/^s3:/i.test(url)) {
+  if (url.startsWith("s3:")) {
     const store = await openStore(url, process.env, { stallMs: PATIENCE_MS / 2, retryMs: [100] });
     await store.put(`doctor/${name}`, Buffer.from(name));
     await Promise.all([store.get(`doctor/${name}`), Array.fromAsync(store.list("doctor/"))]).finally(() =>
@@ -74,20 +73,16 @@ async function tryStore(url: string): Promise<void> {
     return;
   }
   // Opening a folder store would create it, and so hide a lost mount from the server.
-  const folder = nearestExisting(folderOf(url));
+  const folder = nearestExisting(url);
   if (!statSync(folder).isDirectory()) throw new Error(`${folder} is not a folder`);
   await writeFile(join(folder, name), name, { flag: "wx" }).finally(() => rm(join(folder, name), { force: true }));
-}
-
-function folderOf(url: string): string {
-  return /^file:/i.test(url) ? fileURLToPath(url) : resolve(url);
 }
 
 export async function examineHost(config: Config): Promise<HostFacts> {
   const shim = new Shim(assetPath("shim.so"));
   const root = process.geteuid?.() === 0;
   const url = config.store ?? join(config.homePath, "store");
-  const inHome = !/^s3:/i.test(url) && `${folderOf(url)}/`.startsWith(`${config.homePath}/`);
+  const inHome = `${url}/`.startsWith(`${config.homePath}/`);
   const { bavail, bsize } = statfsSync(nearestExisting(config.homePath));
   const [firecracker, qemu, nftablesProblem, storeProblem] = await Promise.all([
     describe(findFirecracker(shim, config.firecrackerBin, config.jailerBin)),

@@ -1,5 +1,5 @@
-import { Meter } from "../base/meter.ts";
 import { allFinished } from "../base/async.ts";
+import { Meter } from "../base/meter.ts";
 import { MemoryLayer } from "../block/memory-layer.ts";
 import type { Layers } from "../catalog/layers.ts";
 import { MANIFEST_VERSION, type Manifest, megabytes, type Snapshot } from "../catalog/manifest.ts";

@@ -1,7 +1,7 @@
-import { Meter } from "../base/meter.ts";
 import type { Child } from "../../native-ffi/shim/child.ts";
 import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
+import { Meter } from "../base/meter.ts";
 import type { Storage } from "../block/storage.ts";
 import { type Blueprint, type Drive, type Manifest, megabytes, type Snapshot } from "../catalog/manifest.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";

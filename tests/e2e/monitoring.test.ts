@@ -3,7 +3,7 @@ import { create } from "../support/sandbox.ts";
 import { BINARY, useServer } from "../support/server.ts";
 import { eventually } from "../support/test-server.ts";
 
-const server = useServer();
+const server = useServer({ AENV_LOG_LEVEL: "debug" });
 let busy;
 let paused;
 
@@ -45,4 +45,54 @@ test("aenv top shows a sandbox at work: as JSON in a pipe, and live on a termina
   await eventually(() => screen.endsWith("\x1b[?1049l"), "the old screen");
   top.terminal.close();
   expect(screen).not.toContain(paused.sandboxId);
+});
+
+test("a request's ID is in its answer and on its lines, and not on what happens later", async () => {
+  const body = { templateID: "base", timeout: 1 };
+  const { body: created, headers } = await server.api("POST", "/sandboxes?word=hush", body, {
+    "x-request-id": "job-7",
+  });
+  expect(headers.get("x-request-id")).toBe("job-7");
+  await eventually(() => server.log.includes(`at its timeout sandbox=${created.sandboxID}\n`), "a line without the ID");
+  expect(server.log).toContain(`Sandbox started from base request=job-7 sandbox=${created.sandboxID}\n`);
+  expect(server.log).toMatch(/DEBUG POST \/sandboxes request=job-7 status=201 ms=\d+\n/);
+
+  const failed = await server.api("GET", "/sandboxes/nobody", undefined, { "x-request-id": "not sane" });
+  const id = failed.headers.get("x-request-id");
+  await server.api("DELETE", "/api-keys/hush");
+  await eventually(() => server.log.includes("WARN DELETE /api-keys/***"));
+  expect(server.log).toContain(`WARN GET /sandboxes/nobody request=${id} sandbox=nobody status=404`);
+  expect(server.log).not.toMatch(/hush|not sane/);
+});
+
+test("lines have priorities and no time only if stderr is the journal", async () => {
+  const script = `import { createLogger } from "${import.meta.dir}/../../src/base/log.ts";
+    createLogger({ logLevel: "info", logFormat: process.argv[1] }).warn({ sandbox: "s" }, "two\\nlines")`;
+  const logged = (stream, format) =>
+    server.host.sh(`exec 2>&1; JOURNAL_STREAM=${stream} "$1" -e "$2" ${format}`, process.execPath, script);
+  const own = "$(stat -Lc %d:%i /proc/$$/fd/2)";
+  expect(await logged(own, "text")).toBe("<4>two lines sandbox=s\n");
+  expect(await logged(own, "json")).toStartWith('<4>{"level":"warn"');
+  expect(JSON.parse(await logged("1:1", "json"))).toMatchObject({ level: "warn", sandbox: "s", msg: "two\nlines" });
+});
+
+test("aenv doctor tries the real firewall and store, and sees a server of another version", async () => {
+  const examine = async (env) => {
+    const { code, stdout } = await server.cli(["doctor", "-o", "json"], {
+      env: { AENV_HOME_PATH: server.home, ...env },
+    });
+    return { code, ...Object.fromEntries(JSON.parse(stdout).map(({ topic, ...finding }) => [topic, finding])) };
+  };
+  expect(await examine({})).toMatchObject({ code: 0, nftables: { level: "ok" }, server: { level: "ok" } });
+
+  using newer = Bun.serve({
+    hostname: "127.0.0.1",
+    port: 0,
+    fetch: () => new Response("[]", { headers: { "x-aenv-version": "99.0.0" } }),
+  });
+  expect(await examine({ AENV_URL: newer.url.origin, AENV_STORE: `${server.home}/aenv.db/store` })).toMatchObject({
+    code: 1,
+    store: { level: "fail", text: expect.stringContaining("not a folder") },
+    server: { level: "warn", text: expect.stringContaining("99.0.0"), fix: "upgrade this command" },
+  });
 });

@@ -1,0 +1,32 @@
+import type { NamedKey } from "../access/named-keys.ts";
+import type { StoredSnapshot, TagObject } from "../replica/objects.ts";
+import type { SandboxRecord } from "../sandbox/record.ts";
+import type { Kind } from "./file.ts";
+
+export interface TagEntry extends TagObject {
+  type: "tag";
+}
+
+export interface SandboxEntry {
+  type: "sandbox";
+  record: SandboxRecord;
+  /** Missing if it has never been captured. */
+  snapshot?: StoredSnapshot;
+}
+
+export interface KeyEntry {
+  type: "key";
+  key: NamedKey;
+}
+
+/** One thing in a backup, which can be restored without any other. A new field must be optional. */
+export type Entry = TagEntry | SandboxEntry | KeyEntry;
+
+/** What users know it by. */
+export function labelOf(entry: Entry): { kind: Kind; name: string } {
+  if (entry.type === "key") return { kind: "key", name: entry.key.name };
+  if (entry.type === "sandbox") return { kind: "sandbox", name: entry.record.id };
+  const { template, tag, snapshot } = entry;
+  const { volume } = snapshot.manifest as { volume?: { name: string } };
+  return { kind: template.kind, name: volume?.name ?? `${template.name ?? template.id}:${tag}` };
+}

@@ -1,0 +1,37 @@
+/** Merges a backup into a running server. It only adds: whatever the server or the store has is newer, and wins. */
+import type { Restored } from "../api/schemas/backup.ts";
+import { messageOf } from "../base/errors.ts";
+import { currentVersion } from "../db/version.ts";
+import { Prefix } from "../replica/objects.ts";
+import { SILENT_MS } from "../replica/takeover.ts";
+import { type Entry, labelOf } from "./entries.ts";
+import { newer, openBackup } from "./file.ts";
+import { Merger, type MergerParts, type Outcome } from "./merger.ts";
+import { ageOf } from "./reviver.ts";
+
+/** With `force`, sandboxes are taken even from a host that has lately been heard of. */
+export async function restoreBackup(parts: MergerParts, bytes: Buffer, force: boolean): Promise<Restored[]> {
+  const { node, objects } = parts;
+  const { header, frames } = await openBackup<Entry>(bytes);
+  if (header.schema > currentVersion()) throw newer();
+  const ownBackup = header.host === node.ledger.hostId;
+  const hostLives = !ownBackup && !force && (await ageOf(objects, Prefix.hosts + header.host)) < SILENT_MS;
+
+  // The store has each sandbox's latest stored pause, and those made since the backup.
+  const recoveries = hostLives ? [] : await node.replica.takeover.recover({ host: header.host, force });
+  const results = recoveries.map(({ sandboxID, outcome, detail }): Restored => {
+    const recovered: Outcome = { outcome: "restored", detail: detail ?? "as the store had it" };
+    return { kind: "sandbox", name: sandboxID, ...(outcome === "recovered" ? recovered : { outcome, detail }) };
+  });
+  const settled = new Set(recoveries.map(({ sandboxID }) => sandboxID));
+
+  const merger = new Merger(parts, { ownBackup, hostLives });
+  const failed = (error: unknown): Outcome => ({ outcome: "failed", detail: messageOf(error) });
+  for await (const entries of frames) {
+    for (const entry of entries.filter((each) => each.type !== "sandbox" || !settled.has(each.record.id))) {
+      results.push({ ...labelOf(entry), ...(await merger.merge(entry).catch(failed)) });
+    }
+  }
+  await node.db.sync();
+  return results;
+}
