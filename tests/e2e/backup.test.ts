@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { Sandbox } from "e2b";
 import { openBackup, packBackup } from "../../src/backup/file.ts";
 import { localHost } from "../support/host.ts";
+import { allStored, destroyHost } from "../support/hosts.ts";
 import { create, PATIENT, run, sdkOf } from "../support/sandbox.ts";
 import { eventually, TestServer } from "../support/test-server.ts";
 
@@ -41,7 +42,7 @@ afterAll(async () => {
 }, 300_000);
 
 test("a backup says what the store lacks, and under load --wait waits for it", async () => {
-  await eventually(async () => (await old.api("GET", "/storage")).body.pendingUploads === 0);
+  await allStored(old);
   // A store takes this for a lost mount.
   await old.host.sh('mv "$1/~partial" "$1/away"', store);
   await paused.pause(PATIENT);
@@ -93,7 +94,7 @@ test("on its own host it brings back what was deleted, but no revoked key", asyn
   await old.api("DELETE", "/api-keys/leaked");
   await old.cli(["snapshot", "delete", "deleted"]);
   await paused.kill(PATIENT);
-  await eventually(async () => (await old.api("GET", "/storage")).body.pendingUploads === 0);
+  await allStored(old);
   expect(await restore(old)).toMatchObject({
     "deleted:default": "restored",
     [paused.sandboxId]: "restored",
@@ -111,9 +112,7 @@ test("after the loss of the home, the newest stored state resumes, and what cann
   await old.cli(["pause", paused.sandboxId, "--wait"]);
   expect(await restore(fresh)).toMatchObject({ code: 1, [paused.sandboxId]: "skipped", ci: "restored" });
 
-  await old.stop("SIGKILL");
-  for (const pid of [...(await old.vmmPids()), ...(await old.vmmPids({ spare: true }))]) process.kill(pid, "SIGKILL");
-  await old.host.sh('rm -rf "$1"/*', old.home);
+  await destroyHost(old);
   expect(await restore(fresh, "--force")).toMatchObject({
     code: 1,
     [paused.sandboxId]: "restored",
@@ -130,14 +129,13 @@ test("after the loss of the home, the newest stored state resumes, and what cann
 });
 
 test("what has lost a layer, or is about to, stays lost, and a key that was revoked again stays so", async () => {
-  const taken = await create("base", sdkOf(fresh));
-  for (const name of ["gone", "going"]) {
-    await fresh.cli(["snapshot", "create", taken.sandboxId, "--name", name, "--wait"]);
-  }
-  await taken.kill(PATIENT);
+  const { sandboxId } = paused;
+  for (const name of ["gone", "going"]) await fresh.cli(["snapshot", "create", sandboxId, "--name", name]);
+  await allStored(fresh);
   await fresh.api("DELETE", "/api-keys/leaked");
-  expect(await restore(fresh, "--force")).toMatchObject({ leaked: "revoked", [paused.sandboxId]: "present" });
+  expect(await restore(fresh, "--force")).toMatchObject({ leaked: "revoked", [snapshotted.sandboxId]: "present" });
 
+  await fresh.api("DELETE", `/sandboxes/${sandboxId}`);
   await fresh.cli(["backup", file]);
   const entries = (await Array.fromAsync((await openBackup(readFileSync(file))).frames)).flat();
   const topOf = (name) => entries.find((entry) => entry.template?.name === name).snapshot.manifest.memory.at(-1);
@@ -148,7 +146,7 @@ test("what has lost a layer, or is about to, stays lost, and a key that was revo
   expect(await restore(fresh)).toMatchObject({ code: 1, "going:default": "lost", "gone:default": "restored" });
 
   await fresh.cli(["snapshot", "delete", "gone"]);
-  await eventually(async () => (await fresh.api("GET", "/storage")).body.pendingUploads === 0);
+  await allStored(fresh);
   rmSync(join(store, "v1/layers", topOf("gone")));
   expect(await restore(fresh)).toMatchObject({ code: 1, "gone:default": "lost" });
 });
