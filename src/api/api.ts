@@ -3,6 +3,7 @@ import { Elysia, type ValidationError } from "elysia";
 import type { Access } from "../access/access.ts";
 import { AenvError } from "../base/errors.ts";
 import { VERSION } from "../base/version.ts";
+import { Metrics } from "../metrics/metrics.ts";
 import type { Node } from "../server/node.ts";
 import { MAX_BODY_BYTES, MAX_OPEN_BODY_BYTES, withJsonBody } from "./body.ts";
 import { VERSION_HEADER } from "./constants.ts";
@@ -26,6 +27,8 @@ import { volumeRoutes } from "./routes/volumes.ts";
 /** These carry their own authorisation, and their bodies are not JSON. */
 const UPLOADS = /^\/(uploads\/|volumecontent\/[^/]+\/file$)/;
 const OPEN_PATHS: RegExp[] = [/^\/(health|openapi\.json)$/, /^\/volumecontent\//, UPLOADS];
+
+const METRICS_PATH = "/metrics";
 
 const ELYSIA_PATH_START = 11;
 
@@ -51,8 +54,11 @@ function unambiguous(request: Request): Request {
   return moved;
 }
 
-function authorise(request: Request, { ring }: Access): void {
-  const given = request.headers.get("x-api-key");
+function authorise(request: Request, path: string, { ring }: Access): void {
+  const { headers } = request;
+  // Prometheus sends its secret so.
+  const bearer = path === METRICS_PATH ? /^Bearer +(.+)/i.exec(headers.get("authorization") ?? "")?.[1] : undefined;
+  const given = headers.get("x-api-key") ?? bearer;
   if (ring.verify(given)) return;
   const problem = given ? "The API key is wrong or revoked" : "The header X-API-Key is missing";
   throw new AenvError("unauthorized", `${problem}. The server's key is AENV_API_KEY, or secrets/api-key in its home`);
@@ -64,9 +70,22 @@ function invalid(error: Readonly<ValidationError>): AenvError {
   return new AenvError(error.type === "response" ? "internal" : "invalid", `${subject}: ${message}`);
 }
 
-/** The control plane. What fails before a route is found is thrown. */
+/** The request as the routes get it: authorised, and with its body read if that is JSON. */
+async function admit(received: Request, access: Access): Promise<Request> {
+  const request = unambiguous(received);
+  const path = pathOf(request);
+  const open = OPEN_PATHS.some((pattern) => pattern.test(path));
+  if (!open) authorise(request, path, access);
+  if (/^(GET|HEAD)$/.test(request.method) || UPLOADS.test(path) || path === RESTORE_PATH) return request;
+  return withJsonBody(request, open ? MAX_OPEN_BODY_BYTES : MAX_BODY_BYTES);
+}
+
+/** The control plane. */
 export function createApi(node: Node, access: Access): (request: Request) => Promise<Response> {
+  const metrics = new Metrics(node);
+  const routes = new WeakMap<object, string>();
   const app = new Elysia()
+    .onTransform({ as: "global" }, ({ request, route }) => void routes.set(request, route))
     .onError({ as: "global" }, ({ code, error, request }) => {
       const pathname = pathOf(request);
       if (code === "NOT_FOUND")
@@ -75,6 +94,9 @@ export function createApi(node: Node, access: Access): (request: Request) => Pro
     })
     .use(openapi({ provider: null, specPath: "/openapi.json", documentation: DOCUMENTATION }))
     .get("/health", () => new Response(null, { status: 204, headers: { [VERSION_HEADER]: VERSION } }))
+    .get(METRICS_PATH, () => metrics.scrape(), {
+      detail: { tags: ["nodes"], summary: "This node's metrics, for Prometheus" },
+    })
     .use(sandboxRoutes(node))
     .use(coldRoutes(node))
     .use(observationRoutes(node))
@@ -91,11 +113,10 @@ export function createApi(node: Node, access: Access): (request: Request) => Pro
     .use(backupRoutes(node, access))
     .use(buildRoutes(node));
   return async (received) => {
-    const request = unambiguous(received);
-    const path = pathOf(request);
-    const open = OPEN_PATHS.some((pattern) => pattern.test(path));
-    if (!open) authorise(request, access);
-    if (/^(GET|HEAD)$/.test(request.method) || UPLOADS.test(path) || path === RESTORE_PATH) return app.fetch(request);
-    return app.fetch(await withJsonBody(request, open ? MAX_OPEN_BODY_BYTES : MAX_BODY_BYTES));
+    const began = performance.now();
+    const request = await admit(received, access).catch(errorResponse);
+    const response = request instanceof Response ? request : await app.fetch(request);
+    metrics.answered(received.method, routes.get(request) ?? "none", response.status, performance.now() - began);
+    return response;
   };
 }

@@ -1,5 +1,5 @@
 /** How long the parts of an operation took, in milliseconds. */
-export type Phases = Record<string, number | undefined>;
+export type Phases = Record<string, number>;
 
 export interface Measurement {
   operation: string;

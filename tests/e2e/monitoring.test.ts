@@ -1,3 +1,4 @@
+import { Database } from "bun:sqlite";
 import { beforeAll, expect, test } from "bun:test";
 import { create } from "../support/sandbox.ts";
 import { BINARY, useServer } from "../support/server.ts";
@@ -95,4 +96,52 @@ test("aenv doctor tries the real firewall and store, and sees a server of anothe
     store: { level: "fail", text: expect.stringContaining("not a folder") },
     server: { level: "warn", text: expect.stringContaining("99.0.0"), fix: "upgrade this command" },
   });
+});
+
+async function scrape(headers = { authorization: `Bearer ${server.apiKey}` }) {
+  const text = await (await fetch(`${server.url}/metrics`, { headers })).text();
+  const samples = [...text.matchAll(/^(\w\S*) (\S+)$/gm)].map(([, series, value]) => [series, Number(value)]);
+  return { text, values: Object.fromEntries(samples) };
+}
+
+test("/metrics takes a Bearer key, which no other route does, and is as documented", async () => {
+  expect((await scrape({})).text).toContain("401");
+  expect((await scrape({ authorization: "Bearer wrong" })).text).toContain("401");
+  expect((await fetch(`${server.url}/nodes`, { headers: { authorization: `Bearer ${server.apiKey}` } })).status).toBe(
+    401,
+  );
+  await server.api("GET", "/made/up");
+  const { text, values } = await scrape({ "x-api-key": server.apiKey });
+  expect(values).toMatchObject({
+    'aenv_sandboxes{state="running"}': 1,
+    'aenv_sandboxes{state="paused"}': 1,
+    'aenv_http_requests_total{method="POST",route="/sandboxes/:id/pause",status="204"}': 1,
+    'aenv_http_requests_total{method="GET",route="none",status="401"}': 3,
+    aenv_storage_daemon_up: 1,
+  });
+  expect(values.aenv_sandbox_memory_real_bytes).toBeWithin(1, values.aenv_sandbox_memory_configured_bytes);
+  expect(text).not.toMatch(new RegExp(`made/up|${busy.sandboxId}|${paused.sandboxId}`));
+  const manual = await Bun.file(`${import.meta.dir}/../../docs/monitoring.md`).text();
+  expect(text.match(/(?<=^# TYPE )\w+/gm).sort()).toEqual(manual.match(/(?<=`)(aenv|process)_\w+/g).sort());
+});
+
+test("/metrics times a pause that no call asked for, by phase, and counts a failed start", async () => {
+  const { values: before } = await scrape();
+  const grown = async (series) => (await scrape()).values[series] - before[series];
+  await server.api("POST", "/sandboxes", { templateID: "base", timeout: 0, autoPause: true });
+  const stopped = 'aenv_operation_phase_duration_seconds_count{operation="capture_final",phase="stopped"}';
+  expect(await eventually(() => grown(stopped))).toBe(1);
+  let parts = 0;
+  for (const phase of ["vmm", "guest", "ours"])
+    parts += await grown(`aenv_operation_phase_duration_seconds_sum{operation="restore",phase="${phase}"}`);
+  expect(parts).toBeWithin(1e-6, await grown('aenv_operation_duration_seconds_sum{operation="restore"}'));
+
+  using db = new Database(`${server.home}/aenv.db`);
+  const foreign = `UPDATE snapshots SET manifest = json_set(manifest, '$.vmm.arch', 'other')
+    WHERE id = (SELECT snapshot_id FROM sandboxes WHERE id = ?)`;
+  db.run("PRAGMA busy_timeout = 60000");
+  db.run(foreign, [paused.sandboxId]);
+  await expect(paused.connect()).rejects.toThrow("cannot restore");
+  expect(await grown('aenv_operation_failures_total{operation="restore"}')).toBe(1);
+  expect((await server.api("GET", "/nodes")).body).toMatchObject([{ createFails: 1, sandboxStartingCount: 0 }]);
 });
