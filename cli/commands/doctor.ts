@@ -47,12 +47,11 @@ async function checkServer(): Promise<Finding> {
 
 async function checkHost(flags: Record<string, string>): Promise<Finding[]> {
   if (process.platform !== "linux") return [];
-  const [{ loadConfig }, { examineHost }, { findingsOf }] = await Promise.all([
+  const [{ loadConfig }, { examineHost }] = await Promise.all([
     import("../../src/server/config.ts"),
     import("../../src/doctor/examine.ts"),
-    import("../../src/doctor/findings.ts"),
   ]);
-  return findingsOf(await examineHost(loadConfig(flags, process.env)));
+  return examineHost(loadConfig(flags, process.env));
 }
 
 export default defineCommand({

@@ -18,7 +18,8 @@ import { ARCH } from "../vmm/arch.ts";
 import { ownCgroups } from "../vmm/cgroups.ts";
 import { findFirecracker, findQemu, whyNoKvm } from "../vmm/select.ts";
 import type { Vmm } from "../vmm/vmm.ts";
-import { type HostFacts, PACKAGES } from "./facts.ts";
+import { type Finding, type HostFacts, PACKAGES } from "./facts.ts";
+import { findingsOf } from "./findings.ts";
 
 const DEVICES: string[] = ["/dev/kvm", "/dev/fuse", "/dev/net/tun", "/dev/ublk-control"];
 const PATIENCE_MS = 10_000;
@@ -78,7 +79,7 @@ async function tryStore(url: string): Promise<void> {
   await writeFile(join(folder, name), name, { flag: "wx" }).finally(() => rm(join(folder, name), { force: true }));
 }
 
-export async function examineHost(config: Config): Promise<HostFacts> {
+async function factsOf(config: Config): Promise<HostFacts> {
   const shim = new Shim(assetPath("shim.so"));
   const root = process.geteuid?.() === 0;
   const url = config.store ?? join(config.homePath, "store");
@@ -110,4 +111,8 @@ export async function examineHost(config: Config): Promise<HostFacts> {
     freeBytes: bavail * bsize,
     store: { url, inHome, problem: storeProblem },
   };
+}
+
+export async function examineHost(config: Config): Promise<Finding[]> {
+  return findingsOf(await factsOf(config));
 }
