@@ -7,7 +7,7 @@ export function lastWords(process: Child): string {
     .split(/[\r\n]+/)
     .map((line) => line.replace(/\p{Cc}/gu, "").trim())
     .filter((line) => line && !/vmdescription|aenv-agent: started/.test(line));
-  const telling = lines.filter((line) => /^aenv-agent:|Kernel panic|BUG:|RIP:/.test(line));
+  const telling = lines.filter((line) => /^aenv-agent:|Oops:|BUG:|RIP: 0010|Kernel panic/.test(line));
   return (telling.length > 0 ? telling.slice(0, 4) : lines.slice(-3)).join("; ").slice(0, 500);
 }
 
