@@ -52,5 +52,8 @@ export function kernelCommandLine({ kind, accelerator }: VmmIdentity): string {
   if (accelerator === "tcg") words.push("mitigations=off");
   // Calibrating timers against an emulated clock can spin for ever.
   if (X86 && accelerator === "tcg") words.push(`tsc_early_khz=${tscKilohertz()} tsc=reliable no_timer_check`);
+  // QEMU 7.2's emulated cmpxchg16b can leave garbage in the flags, and an interrupt just then is a double fault. The
+  // kernel uses it in every allocation, and does well without. Programs still see it.
+  if (X86 && accelerator === "tcg") words.push("clearcpuid=cx16");
   return words.join(" ");
 }
