@@ -23,6 +23,7 @@ const NEWEST = `$(aenv list | grep -om1 '"sandboxID": *"[^"]*' | cut -d'"' -f4)`
 const RUN = {
   "README.md": { env: UNSET, prints: /(hello from \w+\n){4}$/, sandboxes: 5 },
   "docs/access.md": { prints: /^e2b_[0-9a-f]{64}\n/ },
+  "docs/backup.md": { after: "test -s aenv.backup" },
   "docs/cli.md": { files: { "app.py": "print(6 * 7)" }, prints: /^42$/m, sandboxes: 5 },
   "docs/code-interpreter.md": { slow: true, prints: /^42\nbar$/m, sandboxes: 1 },
   "docs/configuration.md": {},
@@ -41,6 +42,7 @@ const RUN = {
     prints: /^(?=.*"tool")(?=.*"app")(?=.*"image-node-)(?=.*"image-ubuntu-)/s,
     sandboxes: 2,
   },
+  "docs/monitoring.md": { prints: /"topic"/ },
   "docs/network.md": { sandboxes: 2 },
   "docs/templates.md": {
     slow: true,

@@ -9,6 +9,7 @@ export const NOT_RUN = {
   },
   "CONTRIBUTING.md": { "Run the checks": "These run this test" },
   "docs/access.md": { "Serve over TLS": "Needs a public name. tests/e2e/access.test.ts does it on loopback" },
+  "docs/backup.md": { "On the new host": "Needs a second host. See tests/e2e/backup.test.ts" },
   "docs/cli.md": { "source <(aenv completion bash)    # in ~/.bashrc": "A line for each shell. See tests/unit/cli" },
   "docs/deployment.md": {
     "On the server's host": "Changes the host. See tests/install",
@@ -18,6 +19,10 @@ export const NOT_RUN = {
   "docs/docker.md": {
     "Build and run": "tests/container does it with Podman",
     "Upgrade a container": "tests/container replaces a container on its volume",
+  },
+  "docs/monitoring.md": {
+    "scrape_configs:": "Settings for Prometheus. tests/e2e/monitoring.test.ts reads /metrics",
+    "Under systemd": "Needs a journal",
   },
   "docs/security.md": { "sudo AENV_TEST_THOROUGH=1 tests/run.sh test tests/unit/fuzz": "Runs tests" },
   "docs/storage.md": {
