@@ -13,8 +13,7 @@ WORKDIR /src
 COPY install/lib.sh install/bootstrap.sh install/
 RUN install/bootstrap.sh --tools
 COPY . .
-# The build knows busybox-static by its documentation folder, which a trimmed base does not unpack.
-RUN mkdir -p /usr/share/doc/busybox-static && install/bootstrap.sh
+RUN install/bootstrap.sh
 
 FROM scratch AS prebuilt
 COPY dist/aenv /src/dist/aenv

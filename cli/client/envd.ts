@@ -29,7 +29,8 @@ export class Envd {
   /** Fails unless the sandbox is running, or traffic resumes it. */
   static async open(api: Api, id: string, user?: string): Promise<Envd> {
     const sandbox = await api.get<SandboxDetail>(route`/sandboxes/${id}`);
-    if (sandbox.state === "paused" && !sandbox.lifecycle?.autoResume) throw paused(sandbox.sandboxID);
+    if (sandbox.state === "paused" && !sandbox.dormant && !sandbox.lifecycle?.autoResume)
+      throw paused(sandbox.sandboxID);
     return new Envd(api, sandbox, user);
   }
 

@@ -1,6 +1,7 @@
 import { chmodSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { BASE_IMAGE_ASSET } from "../../src/image/builtin.ts";
+import { staticBusybox } from "./guest.ts";
 import { buildAsset, CACHE, need, run } from "./tools.ts";
 
 const HOME: string = "home/user";
@@ -42,12 +43,8 @@ const FILES: Record<string, string[]> = {
 /** Builds the one layer of the built-in image. The same bash and busybox give the same bytes. */
 export async function buildBaseImage(): Promise<void> {
   const bash = need("/bin/bash-static", "bash-static");
-  const busybox = need("/bin/busybox", "busybox-static");
+  const busybox = staticBusybox();
   await buildAsset(BASE_IMAGE_ASSET, [import.meta.path, bash, busybox], (output) => {
-    // The package `busybox` has the same path, and needs a C library that the image does not have.
-    if (Bun.spawnSync(["ldd", busybox]).success) {
-      throw new Error(`${busybox} is not static: install the package busybox-static, or run install/bootstrap.sh`);
-    }
     const work = mkdtempSync(join(CACHE, "base-image-"));
     try {
       const [root, archive] = [join(work, "root"), join(work, "layer.tar")];

@@ -1,5 +1,5 @@
 /** Builds what every guest boots: the distribution's kernel, and an initramfs with the agent, tools and modules. */
-import { copyFileSync, cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
+import { copyFileSync, cpSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { type GuestKernel, guestKernel } from "./kernel.ts";
 import { buildAsset, C_FLAGS, CACHE, need, ROOT, run } from "./tools.ts";
@@ -32,8 +32,10 @@ export function packInitramfs(tree: string): Buffer {
 }
 
 export function staticBusybox(): string {
-  need("/usr/share/doc/busybox-static", "busybox-static");
-  return existsSync("/usr/bin/busybox") ? "/usr/bin/busybox" : need("/bin/busybox", "busybox-static");
+  const busybox = need("/bin/busybox", "busybox-static");
+  // The package `busybox` has the same path, and needs a C library that no guest has.
+  if (!Bun.spawnSync(["ldd", busybox]).success) return busybox;
+  throw new Error(`${busybox} is not static: install the package busybox-static, or run install/bootstrap.sh`);
 }
 
 export async function buildGuest(): Promise<void> {

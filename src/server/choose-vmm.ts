@@ -11,7 +11,8 @@ import { candidateVmms, type VmmChoice } from "../vmm/select.ts";
 import { type BootFiles, describeVmm, type Vmm } from "../vmm/vmm.ts";
 import type { Home } from "./home.ts";
 
-const PROBE_MS = 60_000;
+/** Long, since a host that is only busy would otherwise change its VMM, and strand its snapshots. */
+const PROBE_MS = 300_000;
 const AGENT_BANNER = "aenv-agent: started";
 
 export interface ProbeParts {
@@ -29,7 +30,7 @@ async function probe(vmm: Vmm, { jails, network, bootFiles }: ProbeParts): Promi
   const jail = jails.open(randomId(), cleanup.use(await network.take()), 1, cleanup);
   const files = await jail.admitForBoot([undefined], bootFiles);
   const { process } = cleanup.use(await vmm.boot(jail, { cpuCount: 1, memoryMB: 256 }, files));
-  for (const deadline = Date.now() + PROBE_MS; !process.output.includes(AGENT_BANNER); await Bun.sleep(10)) {
+  for (const deadline = Date.now() + PROBE_MS; !process.output.includes(AGENT_BANNER); await Bun.sleep(50)) {
     if (!process.alive || Date.now() > deadline) throw new Error(`it did not boot the kernel (${lastWords(process)})`);
   }
 }
