@@ -54,6 +54,7 @@ export const root: CommandDef = {
     __complete: lazy(() => import("./commands/complete.ts")),
     serve: lazy(() => import("./commands/serve.ts")),
     doctor: lazy(() => import("./commands/doctor.ts")),
+    "fence-watchdog": lazy(() => import("./commands/fence-watchdog.ts")),
     "storage-daemon": lazy(() => import("./commands/storage-daemon.ts")),
   },
 };

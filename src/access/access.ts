@@ -1,11 +1,11 @@
 import type { Database } from "../db/database.ts";
 import { KeyRing } from "./key-ring.ts";
-import { NamedKeys } from "./named-keys.ts";
+import { type KeyBook, NamedKeys } from "./named-keys.ts";
 
 /** Who may call the control plane. */
 export interface Access {
   ring: KeyRing;
-  keys: NamedKeys;
+  keys: KeyBook;
 }
 
 export function openAccess(db: Database, serverKey: string): Access {

@@ -7,3 +7,5 @@ export const ENVD_PORT = 49983;
 export const VERSION_HEADER = "x-aenv-version";
 /** On a page of a list, unless it is the last: the `nextToken` of the next one. */
 export const NEXT_TOKEN_HEADER = "x-next-token";
+/** The nodes of a cluster whose part a list lacks. */
+export const UNREACHED_HEADER = "x-aenv-unreached";

@@ -12,9 +12,14 @@ const STATUS: Record<ErrorKind, number> = {
   internal: 500,
   unsupported: 501,
   unreachable: 502,
+  unavailable: 503,
   timeout: 504,
   no_space: 507,
 };
+
+export function kindOfStatus(status: number): ErrorKind {
+  return (Object.keys(STATUS) as ErrorKind[]).find((kind) => STATUS[kind] === status) ?? "internal";
+}
 
 export function errorBody(error: unknown): ApiError {
   return { code: STATUS[kindOf(error)], message: messageOf(error) };
@@ -23,6 +28,8 @@ export function errorBody(error: unknown): ApiError {
 export function errorResponse(error: unknown): Response {
   const body = errorBody(error);
   // The SDKs repeat a call after a 502 or 504, which would take a snapshot or start a sandbox twice.
-  const headers: Record<string, string> = body.code === 429 ? { "retry-after": "1" } : { "should-retry": "false" };
+  const headers: Record<string, string> = [429, 503].includes(body.code)
+    ? { "retry-after": "1" }
+    : { "should-retry": "false" };
   return Response.json(body, { status: body.code, headers });
 }

@@ -55,6 +55,7 @@ export class Views {
       ...this.identity(record),
       ...shapeOf(this.node.snapshots.manifest(record.snapshotId)),
       ...this.node.replica.ofSandbox(record),
+      nodeID: this.node.ledger.hostId,
       startedAt: timestamp(record.startedAt),
       endAt: timestamp(record.endAt),
       state: record.run ? "running" : "paused",
@@ -67,13 +68,16 @@ export class Views {
   }
 
   detail(record: SandboxRecord): SandboxDetail {
-    const { onTimeout, autoResume = false, ingress, egress } = record.settings;
+    const { onTimeout, autoResume = false, ingress, egress, recovered } = record.settings;
+    const checkpointAt = this.node.replica.checkpointOf(record);
     const { allowInternetAccess = true, ...lists } = egress ?? {};
     return {
       ...this.listed(record),
       ...this.sandbox(record),
       allowInternetAccess,
       dormant: record.dormant,
+      checkpointAt: checkpointAt ? timestamp(checkpointAt) : undefined,
+      recovered: recovered && { ...recovered, capturedAt: timestamp(recovered.capturedAt) },
       network: egress ? { ...ingress, ...lists } : ingress,
       interruption: record.interruption ?? undefined,
       lifecycle: { onTimeout, autoResume },

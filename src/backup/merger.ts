@@ -1,7 +1,7 @@
 import type { Access } from "../access/access.ts";
 import { MAX_KEYS } from "../access/named-keys.ts";
 import type { Restored } from "../api/schemas/backup.ts";
-import { apiKeys, tags, templates } from "../db/schema.ts";
+import { tags, templates } from "../db/schema.ts";
 import { type Objects, Prefix, type SandboxObject, tagKey } from "../replica/objects.ts";
 import type { Node } from "../server/node.ts";
 import type { Entry, KeyEntry, SandboxEntry, TagEntry } from "./entries.ts";
@@ -39,7 +39,7 @@ export class Merger {
   }
 
   /** A key that this home once had, and has no more, was revoked. */
-  private key({ key }: KeyEntry): Outcome {
+  private async key({ key }: KeyEntry): Promise<Outcome> {
     const { node, access, serverKeyHash } = this.parts;
     const known = access.keys.all();
     const fact = `has had the key ${key.id}`;
@@ -49,13 +49,9 @@ export class Merger {
       return { outcome: "present" };
     }
     if (hadIt) return { outcome: "revoked", detail: "it was revoked or replaced since, and stays so" };
-    if (known.some(({ name }) => name === key.name)) return { outcome: "skipped", detail: "another key has its name" };
     if (known.length >= MAX_KEYS) return { outcome: "skipped", detail: `there are already ${MAX_KEYS} keys` };
-    node.db.transaction(() => {
-      node.db.orm.insert(apiKeys).values(key).run();
-      node.ledger.establish(fact, "yes");
-    });
-    access.ring.load([...known, key].map(({ hash }) => hash));
+    if (!(await access.keys.add(key))) return { outcome: "skipped", detail: "another key has its name" };
+    node.ledger.establish(fact, "yes");
     return { outcome: "restored" };
   }
 
@@ -96,6 +92,8 @@ export class Merger {
       ({ access, volumeId }) => access === "write" && node.volumes.mounts.writerOf(volumeId),
     );
     if (taken) return { outcome: "skipped", detail: `another sandbox now writes to its volume ${taken.name}` };
+    using claim = node.records.claim?.(record.id);
+    await claim?.granted;
     const interruption = record.run ? INTERRUPTION : record.interruption;
     const paused = { run: null, dormant: false, endAt: Math.min(record.endAt, Date.now()) };
     const revived = await revive(node, objects, snapshot, () => {

@@ -3,7 +3,7 @@ import { eq } from "drizzle-orm";
 import { allFinished } from "../base/async.ts";
 import { isForeign } from "../block/source.ts";
 import { layersOf } from "../catalog/manifest.ts";
-import { snapshotLayers, snapshots } from "../db/schema.ts";
+import { snapshots } from "../db/schema.ts";
 import { type Objects, Prefix, type StoredSnapshot, unpackSnapshot } from "../replica/objects.ts";
 import type { Node } from "../server/node.ts";
 import { FORMAT } from "../store/store.ts";
@@ -36,9 +36,8 @@ export async function revive(
 ): Promise<boolean> {
   const { db, config } = node;
   const snapshot = unpackSnapshot(stored);
-  const isListed = (id: string): unknown =>
-    db.orm.select().from(snapshotLayers).where(eq(snapshotLayers.layerId, id)).limit(1).get();
-  const unlisted = (): string[] => layersOf(snapshot.manifest).filter((id) => !isForeign(id) && !isListed(id));
+  const unlisted = (): string[] =>
+    layersOf(snapshot.manifest).filter((id) => !isForeign(id) && !node.layers.isListed(id));
   const safe = new Set<string>();
   await allFinished(
     unlisted().map(async (id) => (await isSafelyStored(objects, id, config.storeGrace * 1000)) && safe.add(id)),

@@ -10,6 +10,7 @@ export type ErrorKind =
   | "no_space"
   | "unsupported"
   | "unreachable"
+  | "unavailable"
   | "timeout"
   | "internal";
 

@@ -8,6 +8,10 @@ function idFrom(bytes: Buffer): string {
   return String.fromCharCode(97 + ((bytes[0] ?? 0) % 26)) + digits.padStart(ID_LENGTH, "0").slice(1 - ID_LENGTH);
 }
 
+export function isId(text: string): boolean {
+  return text.length === ID_LENGTH && /^[a-z][a-z0-9]*$/.test(text);
+}
+
 export function randomId(): string {
   return idFrom(randomBytes(32));
 }

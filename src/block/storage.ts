@@ -22,6 +22,7 @@ export interface ExportedMemory extends Disposable {
 
 /** This many memory files that nobody maps stay exported, so that their pages stay cached. */
 const IDLE_MEMORIES = 64;
+export const RECENT_LAYERS = 1024;
 
 export function memoryName(snapshotId: string): string {
   return `memory-${snapshotId}`;
@@ -35,6 +36,8 @@ export class Storage {
   private readonly confirmed = new Set<string>();
   /** Users by name, least recently used first. */
   private readonly memories = new Map<string, number>();
+  /** The layers that were exported last, which the cache most likely has. */
+  readonly recent = new Set<string>();
   private readonly removing = new Map<string, Promise<void>>();
   private readonly held = new Map<string, { layers: readonly string[]; pins: Disposable }>();
 
@@ -153,6 +156,12 @@ export class Storage {
   private hold<Layers extends readonly string[]>(name: string, layers: Layers): Layers {
     using _previous = this.held.get(name)?.pins;
     this.held.set(name, { layers, pins: this.pin(layers) });
+    for (const id of layers) this.recent.delete(id);
+    for (const id of layers) this.recent.add(id);
+    for (const id of this.recent) {
+      if (this.recent.size <= RECENT_LAYERS) break;
+      this.recent.delete(id);
+    }
     return layers;
   }
 

@@ -15,6 +15,11 @@ export interface Page<Item> {
 
 export const MAX_PAGE = 100;
 
+/** For the page after the row with this time and ID. */
+export function pageToken(time: number, id: string): string {
+  return Buffer.from(`${time} ${id}`).toString("base64url");
+}
+
 /** Pages through rows by a time and an ID, newest first, so that rows that come and go shift no page. */
 export class Pager {
   readonly after: SQL | undefined;
@@ -39,6 +44,6 @@ export class Pager {
   page<Row>(rows: Row[], keyOf: (row: Row) => [time: number, id: string]): Page<Row> {
     const items = rows.slice(0, this.size);
     const last = rows.length > this.size ? items.at(-1) : undefined;
-    return { items, nextToken: last && Buffer.from(keyOf(last).join(" ")).toString("base64url") };
+    return { items, nextToken: last && pageToken(...keyOf(last)) };
   }
 }

@@ -25,6 +25,15 @@ export class Admission {
 
   constructor(private readonly options: AdmissionOptions) {}
 
+  get queued(): number {
+    return this.waiting.size;
+  }
+
+  /** Starts that are under way or wait. */
+  get load(): number {
+    return this.starting + this.waiting.size;
+  }
+
   /** Dispose the result once the guest runs. Throws `exhausted` if its turn does not come in time. */
   async admit(signal?: AbortSignal): Promise<Disposable> {
     signal?.throwIfAborted();

@@ -34,6 +34,7 @@ const CODES: Record<ErrorKind, Code> = {
   too_large: Code.InvalidArgument,
   no_space: Code.FailedPrecondition,
   unsupported: Code.Unimplemented,
+  unavailable: Code.Unavailable,
   unreachable: Code.Unavailable,
   timeout: Code.DeadlineExceeded,
   internal: Code.Internal,

@@ -19,6 +19,7 @@ export function serverReadings(node: Node): Reading[] {
     ["aenv_info", "What this node is", 1, { node: ledger.hostId, version: VERSION, vmm: kind, accelerator }],
     ...Object.entries(states).map(([state, count]): Reading => ["aenv_sandboxes", "Sandboxes", count, { state }]),
     ["aenv_starts_in_progress", "Guests being restored or booted", launcher.meter.active],
+    ["aenv_starts_queued", "Starts that wait for memory or a CPU", node.admission.queued],
     ["aenv_captures_in_progress", "Guests being captured", capturer.meter.active],
     ["aenv_sandbox_cpus", "The vCPUs of running sandboxes", allocated.cpus],
     ["aenv_sandbox_memory_configured_bytes", "The memory that running sandboxes believe they have", allocated.bytes],

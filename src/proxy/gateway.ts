@@ -13,7 +13,7 @@ import type { Sandboxes } from "../sandbox/sandboxes.ts";
 import { proxyHttp } from "./http.ts";
 import { type Route, routeOf } from "./route.ts";
 import { TRAFFIC_TOKEN_HEADER } from "./upstream.ts";
-import { type GuestSocket, proxyWebSocket } from "./websocket.ts";
+import { type GuestSocket, isUpgrade, proxyWebSocket } from "./websocket.ts";
 
 /** The SDKs recognise these words. */
 const GONE = "The sandbox was not found";
@@ -37,6 +37,18 @@ function authoriseTraffic(request: Request, record: SandboxRecord): true {
   throw new AenvError("forbidden", "This sandbox needs its traffic token in the header E2B-Traffic-Access-Token");
 }
 
+function namesNone({ headers, url }: Request): AenvError {
+  if (headers.get("x-access-token")) return new AenvError("unreachable", GONE);
+  const why = new URL(url).searchParams.has("signature")
+    ? "The signature fits no running sandbox"
+    : "The URL has no signature, and no header names a sandbox";
+  return new AenvError("unauthorized", why);
+}
+
+export function unreachable(error: unknown, { sandboxId, port }: Route): Response {
+  return Response.json({ code: 502, message: messageOf(error), sandboxId, port }, { status: 502 });
+}
+
 /** Serves the requests that are addressed to a sandbox, and not to the control plane. */
 export class Gateway {
   private readonly envd = new Envd();
@@ -52,15 +64,22 @@ export class Gateway {
   handle(request: Request, server: Server<GuestSocket>): Promise<Response | undefined> | undefined {
     const route = routeOf(request);
     if (!route) return undefined;
-    return this.serve(request, route, server).catch((error: unknown) => {
-      if (kindOf(error) !== "unreachable") return errorResponse(error);
-      const body = { code: 502, message: messageOf(error), sandboxId: route.sandboxId, port: route.port };
-      return Response.json(body, { status: 502 });
-    });
+    return this.serve(request, route, server).catch((error: unknown) =>
+      kindOf(error) === "unreachable" ? unreachable(error, route) : errorResponse(error),
+    );
+  }
+
+  /** The sandbox here, if any, that a request's token or signature names. */
+  find(request: Request): string | undefined {
+    const token = request.headers.get("x-access-token");
+    if (token) return this.records.idByToken(token);
+    if (!new URL(request.url).searchParams.has("signature")) return undefined;
+    return this.records.reachable().find(({ accessToken }) => checkSignature(request, accessToken) !== "invalid")?.id;
   }
 
   private async serve(request: Request, route: Route, server: Server<GuestSocket>): Promise<Response | undefined> {
-    const id = route.sandboxId ?? this.holderOf(request) ?? this.signerOf(request);
+    const id = route.sandboxId ?? this.find(request);
+    if (!id) throw namesNone(request);
     const record = this.records.find(id);
     const mayWake =
       record && (route.port === ENVD_PORT ? authoriseEnvd(request, route, record) : authoriseTraffic(request, record));
@@ -77,26 +96,6 @@ export class Gateway {
     const isSecret = (value: string): boolean =>
       Boolean(this.keys.verify(value) ?? this.records.idByToken(value)) || secretsMatch(value, record.trafficToken);
     const upstream = { agent: guest.agent, route, ingress: record.settings.ingress ?? {}, isSecret };
-    const upgrading = request.headers.get("upgrade")?.toLowerCase() === "websocket";
-    return upgrading ? proxyWebSocket(request, upstream, server) : proxyHttp(request, upstream);
-  }
-
-  private holderOf({ headers }: Request): string | undefined {
-    const token = headers.get("x-access-token");
-    const id = token && this.records.idByToken(token);
-    if (token && !id) throw new AenvError("unreachable", GONE);
-    return id || undefined;
-  }
-
-  /** A signed URL names no sandbox, so this finds the one whose token gives its signature. */
-  private signerOf(request: Request): string {
-    const signed = new URL(request.url).searchParams.has("signature");
-    const signer =
-      signed && this.records.reachable().find(({ accessToken }) => checkSignature(request, accessToken) !== "invalid");
-    if (signer) return signer.id;
-    const why = signed
-      ? "The signature fits no running sandbox"
-      : "The URL has no signature, and no header names a sandbox";
-    throw new AenvError("unauthorized", why);
+    return isUpgrade(request) ? proxyWebSocket(request, upstream, server) : proxyHttp(request, upstream);
   }
 }

@@ -1,4 +1,4 @@
-import { request as httpRequest, type IncomingMessage } from "node:http";
+import { request as httpRequest, type IncomingMessage, type RequestOptions } from "node:http";
 import { pipeline } from "node:stream/promises";
 import { AenvError, messageOf } from "../base/errors.ts";
 import { headersFor, openUpstream, type Upstream, withoutHopByHop } from "./upstream.ts";
@@ -30,28 +30,43 @@ export function responseOf(reply: IncomingMessage, method: string, close: () => 
   return new Response(empty ? null : bodyOf(reply, close), { status, headers: withoutHopByHop(headers) });
 }
 
-/** Streams a request to a port of the guest, and its answer back. A client that hangs up is passed on as a hang-up. */
+/** Streams a request out, and its answer back. When `signal` aborts, or the reader cancels, it hangs up. */
+export function exchange(
+  open: typeof httpRequest,
+  options: RequestOptions & { method: string; headers: Record<string, string> },
+  body: ReadableStream | Buffer | null,
+  signal: AbortSignal,
+): Promise<Response> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const outgoing = open(options, (reply) => {
+      // An answer without a body is complete only a moment later, and then its connection can be used again.
+      const close = (): void => void setImmediate(() => (reply.complete ? reply.resume() : outgoing.destroy()));
+      Promise.try(() => responseOf(reply, options.method, close)).then(resolve, reject);
+    });
+    const hangUp = (): void => void outgoing.destroy();
+    signal.addEventListener("abort", hangUp);
+    outgoing.on("error", reject).once("socket", (socket) => socket.resume());
+    outgoing.once("close", () => {
+      signal.removeEventListener("abort", hangUp);
+      reject(new Error("it hung up"));
+    });
+    if (!(body instanceof ReadableStream)) return void outgoing.end(body);
+    if (!outgoing.hasHeader("content-length")) outgoing.setHeader("Transfer-Encoding", "chunked");
+    // The other side may answer without reading all of the body.
+    pipeline(body, outgoing).catch(() => undefined);
+  });
+}
+
+/** To a port of the guest. */
 export async function proxyHttp(request: Request, upstream: Upstream): Promise<Response> {
   const socket = await openUpstream(upstream);
-  const close = (): void => void socket.destroy();
-  request.signal.addEventListener("abort", close);
   try {
-    request.signal.throwIfAborted();
-    const headers = headersFor(request, upstream);
-    if (request.body && !headers["Content-Length"]) headers["Transfer-Encoding"] = "chunked";
-    const { method } = request;
-    const reply = await new Promise<IncomingMessage>((resolve, reject) => {
-      const options = { method, path: upstream.route.target, headers, createConnection: () => socket };
-      const outgoing = httpRequest(options, resolve).on("error", reject);
-      outgoing.once("socket", () => socket.resume()).once("close", () => reject(new Error("it hung up")));
-      if (!request.body) outgoing.end();
-      // A guest may answer without reading all of the body.
-      else pipeline(request.body, outgoing).catch(() => undefined);
-    });
-    reply.once("close", close);
-    return responseOf(reply, method, close);
+    const { method, body, signal } = request;
+    const options = { method, path: upstream.route.target, headers: headersFor(request, upstream) };
+    return await exchange(httpRequest, { ...options, createConnection: () => socket }, body, signal);
   } catch (error) {
-    close();
+    socket.destroy();
     upstream.agent.closed.throwIfAborted();
     throw new AenvError(
       "unreachable",

@@ -24,9 +24,14 @@ function portOf(text: string): number {
   return port;
 }
 
+/** The raw path and query. */
+export function targetOf(url: string): string {
+  return url.slice(url.indexOf("/", url.indexOf("//") + 2));
+}
+
 /** Which sandbox a request is for: by its headers, else its host name, else its credentials. Undefined if for none. */
 export function routeOf({ url, headers }: Request): Route | undefined {
-  const target = url.slice(url.indexOf("/", url.indexOf("//") + 2));
+  const target = targetOf(url);
   const [, hostPort, hostId] = SANDBOX_HOST.exec(headers.get("host") ?? "") ?? [];
   const sandboxId = firstOf(headers, ID_HEADERS);
   if (sandboxId) {

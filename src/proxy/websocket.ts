@@ -1,3 +1,4 @@
+import type { Socket } from "node:net";
 import type { Server, ServerWebSocket, WebSocketHandler } from "bun";
 // Bun replaces the module `ws` with its own, which cannot speak over a socket that we hand it.
 import GuestSocket from "ws-client";
@@ -42,37 +43,53 @@ export const websocketRelay: WebSocketHandler<GuestSocket> = {
   },
 };
 
-/** The guest accepts first, so that its choice of protocol, or its refusal, reaches the client. */
+export function isUpgrade({ headers }: Request): boolean {
+  return headers.get("upgrade")?.toLowerCase() === "websocket";
+}
+
+/** The far side accepts first, so that its choice of protocol, or its refusal, reaches the client. */
+export async function relayWebSocket(
+  request: Request,
+  server: Server<GuestSocket>,
+  url: string,
+  way: { headers: Record<string, string>; createConnection?(): Socket; ca?: string; until?: AbortSignal },
+): Promise<Response | undefined> {
+  const headers = Object.fromEntries(Object.entries(way.headers).filter(([name]) => !/^sec-websocket-/i.test(name)));
+  const protocols = (request.headers.get("sec-websocket-protocol") ?? "").split(/\s*,\s*/).filter(Boolean);
+  const options = { ...way, headers, perMessageDeflate: false, maxPayload: MAX_MESSAGE };
+  const far = new GuestSocket(url, protocols, options as GuestSocket.ClientOptions);
+  const close = (): void => far.terminate();
+  for (const signal of [request.signal, way.until]) signal?.addEventListener("abort", close);
+  far.once("close", () => way.until?.removeEventListener("abort", close));
+  try {
+    const refusal = await new Promise<Parameters<typeof responseOf>[0] | undefined>((resolve, reject) => {
+      far.on("error", reject).once("unexpected-response", (_, reply) => resolve(reply));
+      far.once("open", () => resolve(far.pause() ?? undefined));
+    });
+    if (refusal) return responseOf(refusal.once("close", close), request.method, close);
+    request.signal.removeEventListener("abort", close);
+    const chosen = far.protocol ? { headers: { "sec-websocket-protocol": far.protocol } } : {};
+    if (server.upgrade(request, { data: far, ...chosen })) return undefined;
+    throw new Error("the request is no valid WebSocket handshake");
+  } catch (error) {
+    close();
+    throw error;
+  }
+}
+
+/** To a port of the guest. */
 export async function proxyWebSocket(
   request: Request,
   upstream: Upstream,
   server: Server<GuestSocket>,
 ): Promise<Response | undefined> {
   const socket = await openUpstream(upstream);
-  const close = (): void => void socket.destroy();
-  const { "Sec-Websocket-Protocol": offered = "", ...rest } = headersFor(request, upstream);
-  const headers = Object.fromEntries(Object.entries(rest).filter(([name]) => !name.startsWith("Sec-Websocket-")));
-  request.signal.addEventListener("abort", close);
   try {
-    const protocols = offered.split(/\s*,\s*/).filter(Boolean);
-    const options = { headers, createConnection: () => socket, perMessageDeflate: false, maxPayload: MAX_MESSAGE };
-    const guest = new GuestSocket(
-      `ws://guest${upstream.route.target}`,
-      protocols,
-      options as GuestSocket.ClientOptions,
-    );
+    const way = { headers: headersFor(request, upstream), createConnection: () => socket };
     process.nextTick(() => socket.resume());
-    const refusal = await new Promise<Parameters<typeof responseOf>[0] | undefined>((resolve, reject) => {
-      guest.on("error", reject).once("unexpected-response", (_, reply) => resolve(reply));
-      guest.once("open", () => resolve(guest.pause() ?? undefined));
-    });
-    if (refusal) return responseOf(refusal.once("close", close), request.method, close);
-    request.signal.removeEventListener("abort", close);
-    const chosen = guest.protocol ? { headers: { "sec-websocket-protocol": guest.protocol } } : {};
-    if (server.upgrade(request, { data: guest, ...chosen })) return undefined;
-    throw new Error("the request is no valid WebSocket handshake");
+    return await relayWebSocket(request, server, `ws://guest${upstream.route.target}`, way);
   } catch (error) {
-    close();
+    socket.destroy();
     throw new AenvError("unreachable", `Cannot open a WebSocket to port ${upstream.route.port}: ${messageOf(error)}`);
   }
 }

@@ -87,7 +87,7 @@ export class Collector {
     this.remembered = remembered;
     // Stored tags become this host's own, but for those that it is about to replace.
     await this.puller.pullTags();
-    for (const { key } of ledger.owed()) if (key.startsWith(Prefix.tags)) needed.push(await this.layersIn(key));
+    for (const { key } of ledger.owed(Prefix.tags)) needed.push(await this.layersIn(key));
     return new Set(needed.flat());
   }
 

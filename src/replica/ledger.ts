@@ -1,4 +1,5 @@
 import { and, count, eq, gte, lt, notExists, type SQL, sql } from "drizzle-orm";
+import type { SQLiteColumn } from "drizzle-orm/sqlite-core";
 import { randomId } from "../base/ids.ts";
 import type { Database } from "../db/database.ts";
 import { facts, mirrored, outbox, snapshotLayers } from "../db/schema.ts";
@@ -17,6 +18,7 @@ const TRIGGERS: Record<string, string> = {
   "DELETE ON tags": `SELECT ${TAG_KEY("old")}, 1 WHERE true`,
   "UPDATE OF public ON templates": `SELECT ${TAG_KEY("tags")}, 1 FROM tags WHERE template_id = new.id AND new.public <> old.public`,
   "UPDATE OF run ON sandboxes": `SELECT ${SANDBOX_KEY}, 1 WHERE new.run IS NULL OR ${KNOWN}`,
+  "UPDATE OF snapshot_id ON sandboxes": `SELECT ${SANDBOX_KEY}, 1 WHERE ${KNOWN}`,
   "DELETE ON sandboxes": `SELECT ${SANDBOX_KEY}, 1 WHERE ${KNOWN}`,
   "UPDATE OF manifest ON snapshots": `SELECT ${TAG_KEY("tags")}, 1 FROM tags WHERE snapshot_id = new.id
     UNION ALL SELECT '${Prefix.sandboxes}' || id, 1 FROM sandboxes WHERE snapshot_id = new.id AND run IS NULL`,
@@ -26,8 +28,8 @@ const TRIGGERS: Record<string, string> = {
 };
 
 /** A prefix ends in a slash. */
-function below(prefix: string): SQL | undefined {
-  return and(gte(mirrored.key, prefix), lt(mirrored.key, `${prefix.slice(0, -1)}0`));
+function below(key: SQLiteColumn, prefix: string): SQL | undefined {
+  return and(gte(key, prefix), lt(key, `${prefix.slice(0, -1)}0`));
 }
 
 /**
@@ -52,8 +54,13 @@ export class Ledger {
   }
 
   /** Oldest first. */
-  owed(): Change[] {
-    return this.db.orm.select().from(outbox).orderBy(sql`rowid`).all();
+  owed(prefix?: string): Change[] {
+    return this.db.orm
+      .select()
+      .from(outbox)
+      .where(prefix ? below(outbox.key, prefix) : undefined)
+      .orderBy(sql`rowid`)
+      .all();
   }
 
   owedCount(): number {
@@ -83,7 +90,9 @@ export class Ledger {
 
   /** By key. */
   versions(prefix: string): Map<string, string> {
-    return new Map(this.db.orm.select().from(mirrored).where(below(prefix)).values() as [string, string][]);
+    return new Map(
+      this.db.orm.select().from(mirrored).where(below(mirrored.key, prefix)).values() as [string, string][],
+    );
   }
 
   /** The layers that this host has uploaded, or begun to, and that no snapshot of its own lists. */
@@ -93,7 +102,7 @@ export class Ledger {
     const rows = this.db.orm
       .select({ id })
       .from(mirrored)
-      .where(and(below(Prefix.layers), notExists(listed)));
+      .where(and(below(mirrored.key, Prefix.layers), notExists(listed)));
     return rows.all().map((row) => row.id);
   }
 
@@ -103,6 +112,10 @@ export class Ledger {
 
   fact(name: string): string | undefined {
     return this.db.orm.select().from(facts).where(eq(facts.name, name)).get()?.value;
+  }
+
+  record(name: string, value: string): void {
+    this.db.orm.insert(facts).values({ name, value }).onConflictDoUpdate({ target: facts.name, set: { value } }).run();
   }
 
   /** Keeps an earlier value, and returns the one that holds. */

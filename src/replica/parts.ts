@@ -20,6 +20,8 @@ export interface ReplicaParts {
   templates: Templates;
   records: SandboxRecords;
   hostId: string;
+  /** Whether running sandboxes' captures are stored too. */
+  checkpoints: boolean;
   /** One exchange with the store at a time for each key. */
   turns: KeyedLock;
   signal: AbortSignal;

@@ -47,7 +47,7 @@ export class Presence {
     const { db, layers, ledger, templates, snapshots } = this.parts;
     const ofSandboxes = inArray(snapshotLayers.snapshotId, db.orm.select({ id: sandboxes.snapshotId }).from(sandboxes));
     const rows = db.orm.selectDistinct({ id: snapshotLayers.layerId }).from(snapshotLayers).where(ofSandboxes).all();
-    const owed = ledger.owed().filter(({ key }) => key.startsWith(Prefix.tags));
+    const owed = ledger.owed(Prefix.tags);
     const unstored = new Set([templateIdOf(BASE_TEMPLATE), ...owed.map(({ key }) => parseTagKey(key).templateId)]);
     const tagged = [...unstored]
       .flatMap((id) => templates.tags(id))

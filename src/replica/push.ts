@@ -3,8 +3,9 @@ import { SingleFlight } from "../base/async.ts";
 import { packLayer } from "../block/remote/pack.ts";
 import { isForeign } from "../block/source.ts";
 import { layersOf } from "../catalog/manifest.ts";
+import type { Tagged } from "../catalog/templates.ts";
 import { layerKey } from "../store/store.ts";
-import { BASE_TEMPLATE } from "../template/base.ts";
+import { isBuiltIn } from "../template/base.ts";
 import { Prefix, packSnapshot, parseTagKey, type SandboxObject, type TagObject } from "./objects.ts";
 import type { ReplicaParts } from "./parts.ts";
 
@@ -13,6 +14,9 @@ export const DEPENDS_ON_STORE = "depends on store";
 
 /** Makes one key of the store agree with this host: its layers first, the object that lists them last. */
 export class Pusher {
+  /** Throws while this host may have lost its sandboxes to others. */
+  checkWritable: () => void = () => {};
+  onStored: (key: string) => void = () => {};
   private readonly uploads = new SingleFlight<void>();
 
   constructor(private readonly parts: ReplicaParts) {}
@@ -21,8 +25,25 @@ export class Pusher {
     const { ledger, turns } = this.parts;
     return turns.run(key, async () => {
       const change = ledger.change(key);
-      if (change) ledger.settle(key, await this.send(key), change.revision);
+      if (!change) return;
+      this.checkWritable();
+      ledger.settle(key, await this.send(key), change.revision);
+      this.onStored(key);
     });
+  }
+
+  async storeLayers(layers: string[]): Promise<void> {
+    using _pins = this.parts.layers.pin(layers);
+    for (const id of layers) await this.uploads.run(id, () => this.upload(id));
+  }
+
+  /** The tag that a key stands for, and whether it is one that no other host should get. */
+  tagOf(key: string): (Tagged & { builtIn: boolean }) | undefined {
+    const { templates, snapshots } = this.parts;
+    const wanted = parseTagKey(key);
+    const template = templates.find(wanted.templateId);
+    const tag = template && templates.tags(template.id).find(({ tag }) => tag === wanted.tag);
+    return template && tag && { template, tag, builtIn: isBuiltIn(template, snapshots.manifest(tag.snapshotId)) };
   }
 
   /** Returns the version to remember, if any. */
@@ -35,16 +56,12 @@ export class Pusher {
   }
 
   private async sendTag(key: string): Promise<string | undefined> {
-    const { templates, snapshots, ledger, objects } = this.parts;
-    const wanted = parseTagKey(key);
-    const template = templates.find(wanted.templateId);
-    const tag = template && templates.tags(template.id).find(({ tag }) => tag === wanted.tag);
-    using snapshot = tag && snapshots.hold(tag.snapshotId);
-    // Each host makes the built-in template for its own version and VMM.
-    const builtIn = template?.name === BASE_TEMPLATE && snapshot?.manifest.image?.reference === "builtin";
-    if (template && tag && snapshot && !builtIn) {
+    const { snapshots, ledger, objects } = this.parts;
+    const { template, tag, builtIn } = this.tagOf(key) ?? {};
+    if (template && tag && !builtIn) {
+      using snapshot = snapshots.hold(tag.snapshotId);
       const object: TagObject = { template, tag: tag.tag, createdAt: tag.createdAt, snapshot: packSnapshot(snapshot) };
-      return this.write(key, object, layersOf(snapshot.manifest));
+      return await this.write(key, object, layersOf(snapshot.manifest));
     }
     if (!builtIn || ledger.version(key)) await objects.delete(key);
     return undefined;
@@ -57,10 +74,24 @@ export class Pusher {
     if (stored && stored.host !== hostId) return ledger.version(key);
     const record = records.find(key.slice(Prefix.sandboxes.length));
     if (!record) return void (await objects.delete(key));
-    // While it runs, its last stored pause stays as something to fall back on.
-    if (record.run) return stored && this.write(key, { ...stored, resumed: true }, []);
+    const resumed = record.run !== null;
+    // While it runs, its last stored pause stays as something to fall back on, under its newest settings.
+    if (resumed && !(this.parts.checkpoints && record.captured))
+      return (
+        stored &&
+        this.write(
+          key,
+          { ...stored, resumed, record: { ...stored.record, settings: record.settings, endAt: record.endAt } },
+          [],
+        )
+      );
     using snapshot = snapshots.hold(record.snapshotId);
-    const object: SandboxObject = { host: hostId, resumed: false, record, snapshot: packSnapshot(snapshot) };
+    const object: SandboxObject = {
+      host: hostId,
+      resumed,
+      record: { ...record, run: null },
+      snapshot: packSnapshot(snapshot),
+    };
     return await this.write(key, object, layersOf(snapshot.manifest));
   }
 
@@ -73,7 +104,8 @@ export class Pusher {
 
   private async write(key: string, object: object, layers: string[]): Promise<string | undefined> {
     using _pins = this.parts.layers.pin(layers);
-    for (const id of layers) await this.uploads.run(id, () => this.upload(id));
+    await this.storeLayers(layers);
+    this.checkWritable();
     await this.parts.objects.write(key, object);
     return await this.parts.objects.version(key);
   }

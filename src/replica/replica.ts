@@ -33,10 +33,11 @@ export interface Durability {
 /** Keeps the store in step with this host, and this host with the store, in the background. */
 export class Replica implements AsyncDisposable {
   readonly takeover: Takeover;
+  readonly pusher: Pusher;
+  readonly puller: Puller;
   private readonly parts: ReplicaParts;
   private readonly stopping = new AbortController();
   private readonly outbox: Outbox;
-  private readonly puller: Puller;
   private readonly presence: Presence;
   private readonly collector: Collector;
   /** Nothing is written to, or concluded from, a store until it is known to be the right one. */
@@ -49,7 +50,8 @@ export class Replica implements AsyncDisposable {
     const { hostId } = given.ledger;
     const parts = { ...given, hostId, turns: new KeyedLock(), signal: this.stopping.signal };
     this.parts = parts;
-    this.outbox = new Outbox(parts.ledger, new Pusher(parts), parts.signal, parts.log);
+    this.pusher = new Pusher(parts);
+    this.outbox = new Outbox(parts.ledger, this.pusher, parts.signal, parts.log);
     this.puller = new Puller(parts);
     this.presence = new Presence(parts);
     this.collector = new Collector(parts, this.puller, this.presence, graceMs);
@@ -120,12 +122,30 @@ export class Replica implements AsyncDisposable {
     });
   }
 
+  /** Resolves once the store has what this key stands for now. */
+  async flush(key: string): Promise<void> {
+    if (!this.checked) await this.join();
+    await this.pusher.push(key);
+  }
+
+  async storeHas(key: string): Promise<boolean> {
+    return (await this.parts.objects.version(key)) !== undefined;
+  }
+
   ofTag({ tag }: Tagged): Durability {
     return this.durability(tagKey(tag.templateId, tag.tag));
   }
 
   ofSandbox({ id, run }: SandboxRecord): Durability {
     return run ? { stored: false } : this.durability(Prefix.sandboxes + id);
+  }
+
+  /** With checkpoints: the time of a running sandbox's newest capture, once that is stored. */
+  checkpointOf({ id, run, captured, snapshotId }: SandboxRecord): number | undefined {
+    const { checkpoints, ledger, snapshots } = this.parts;
+    if (!checkpoints || !run || !captured || !ledger.isStored(Prefix.sandboxes + id)) return undefined;
+    using snapshot = snapshots.hold(snapshotId);
+    return snapshot.createdAt;
   }
 
   async space(): Promise<Space & { pendingUploads: number; storeError?: string }> {

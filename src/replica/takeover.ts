@@ -1,4 +1,5 @@
 import { messageOf } from "../base/errors.ts";
+import type { SandboxRecord } from "../sandbox/record.ts";
 import { type HostObject, Prefix, type SandboxObject, unpackSnapshot } from "./objects.ts";
 import type { ReplicaParts } from "./parts.ts";
 
@@ -36,7 +37,8 @@ export class Takeover {
         const { hostname = "", age = Number.POSITIVE_INFINITY } = hosts.get(object.host) ?? {};
         if (options.host && options.host !== object.host && options.host !== hostname) continue;
         Object.assign(result, { host: object.host, hostname });
-        if (age > SILENT_MS || options.force || object.host === hostId) result.detail = await this.take(key, object);
+        if (age > SILENT_MS || options.force || object.host === hostId)
+          result.detail = await this.takePaused(key, object);
         else
           Object.assign(result, { outcome: "skipped", detail: `its host was alive ${Math.round(age / 1000)} s ago` });
       } catch (error) {
@@ -61,12 +63,49 @@ export class Takeover {
     return lost;
   }
 
+  stored(id: string): Promise<SandboxObject | undefined> {
+    return this.parts.objects.read<SandboxObject>(Prefix.sandboxes + id);
+  }
+
+  /** For one that is known to be this host's now. Undefined if the store lacks it, or it was deleted here. */
+  async takeOver(id: string, arriving: (object: SandboxObject) => SandboxRecord): Promise<SandboxRecord | undefined> {
+    const key = Prefix.sandboxes + id;
+    const object = await this.stored(id);
+    if (!object || this.parts.ledger.change(key)) return undefined;
+    const record = arriving(object);
+    await this.take(key, object, record);
+    return record;
+  }
+
+  /** Drops the record of a sandbox that another host has now. The store's object is that one's, so it stays. */
+  abandon(id: string): Promise<void> {
+    const { db, records, ledger, turns } = this.parts;
+    const key = Prefix.sandboxes + id;
+    return turns.run(key, async () =>
+      db.transaction(() => {
+        const record = records.find(id);
+        if (record) records.delete(record);
+        ledger.settle(key, undefined);
+      }),
+    );
+  }
+
   /** Returns what was lost, if anything. */
-  private take(key: string, object: SandboxObject): Promise<string | undefined> {
+  private async takePaused(key: string, object: SandboxObject): Promise<string | undefined> {
+    using claim = this.parts.records.claim?.(object.record.id);
+    await claim?.granted;
+    const lost = object.resumed ? "its host was lost, with all that it did after its last stored pause" : undefined;
+    await this.take(key, object, {
+      ...object.record,
+      dormant: false,
+      interruption: lost ?? object.record.interruption,
+    });
+    return lost;
+  }
+
+  private take(key: string, object: SandboxObject, record: SandboxRecord): Promise<void> {
     const { objects, db, snapshots, records, ledger, hostId, turns } = this.parts;
     const snapshot = unpackSnapshot(object.snapshot);
-    const interruption = object.resumed ? "its host was lost, with all that it did after its last stored pause" : null;
-    const record = { ...object.record, dormant: false, interruption: interruption ?? object.record.interruption };
     return turns.run(key, async () => {
       await objects.write(key, { ...object, record, host: hostId, resumed: false });
       db.transaction(() => {
@@ -75,7 +114,6 @@ export class Takeover {
         // No version of the store's is like this one, so the next look checks that no other host took it as well.
         ledger.settle(key, "taken");
       });
-      return interruption ?? undefined;
     });
   }
 }

@@ -35,6 +35,8 @@ export interface SandboxSettings {
   ingress?: Ingress;
   egress?: EgressRules;
   volumeMounts?: VolumeMount[];
+  /** The node that it was last lost with, and the time of the capture that it came back from. */
+  recovered?: { fromNode: string; capturedAt: number };
   /** Set while it is paused only because its server stopped: the life that it had left. */
   remainingMs?: number;
   /** The lifetime that it was last given, which a fork gets too. */

@@ -1,4 +1,5 @@
-import { and, between, desc, eq, gte, isNotNull, isNull, or, type SQL, sql } from "drizzle-orm";
+import { and, between, count, desc, eq, gte, isNotNull, isNull, or, type SQL, sql } from "drizzle-orm";
+import { AenvError } from "../base/errors.ts";
 import { secretsMatch } from "../base/ids.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Database } from "../db/database.ts";
@@ -17,6 +18,9 @@ export interface SandboxFilter {
 
 /** The table of sandboxes. */
 export class SandboxRecords {
+  /** In a cluster, makes an ID this node's. A record is inserted once that is `granted`, and before it is disposed. */
+  claim?: (id: string) => { granted: Promise<void> } & Disposable;
+  onDeleted: (id: string) => void = () => {};
   private readonly byId: { get(values: { id: string }): SandboxRecord | undefined };
 
   constructor(
@@ -39,7 +43,10 @@ export class SandboxRecords {
   }
 
   update(record: SandboxRecord, change: Partial<SandboxRecord>): SandboxRecord {
-    this.db.orm.update(sandboxes).set(change).where(eq(sandboxes.id, record.id)).run();
+    const { id } = sandboxes;
+    const updated = this.db.orm.update(sandboxes).set(change).where(eq(id, record.id)).returning({ id }).get();
+    // A cluster takes a sandbox away without waiting for its turn.
+    if (!updated) throw new AenvError("not_found", "it has left this node");
     // Not before the caller's transaction has ended.
     if (change.snapshotId) queueMicrotask(() => this.snapshots.collect([record.snapshotId]));
     return { ...record, ...change };
@@ -48,6 +55,19 @@ export class SandboxRecords {
   delete(record: SandboxRecord): void {
     this.db.orm.delete(sandboxes).where(eq(sandboxes.id, record.id)).run();
     this.snapshots.collect([record.snapshotId]);
+    this.onDeleted(record.id);
+  }
+
+  count(): number {
+    return this.db.orm.select({ count: count() }).from(sandboxes).get()?.count ?? 0;
+  }
+
+  ids(): string[] {
+    return this.db.orm
+      .select({ id: sandboxes.id })
+      .from(sandboxes)
+      .all()
+      .map(({ id }) => id);
   }
 
   running(): SandboxRecord[] {

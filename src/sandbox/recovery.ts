@@ -1,7 +1,5 @@
 /** At start-up: takes over the guests that an earlier server left running, and clears away all else that it left. */
 
-import { readdirSync, readlinkSync, statSync } from "node:fs";
-import { dirname, join } from "node:path";
 import { Child } from "../../native-ffi/shim/child.ts";
 import type { Shim } from "../../native-ffi/shim/shim.ts";
 import { messageOf } from "../base/errors.ts";
@@ -9,6 +7,7 @@ import type { Storage } from "../block/storage.ts";
 import type { Layers } from "../catalog/layers.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Network } from "../network/network.ts";
+import { findVmms } from "../vmm/find.ts";
 import type { Jails } from "../vmm/jail.ts";
 import { identityOf } from "./identity.ts";
 import type { Launcher } from "./launcher.ts";
@@ -30,34 +29,21 @@ export interface RecoveryParts {
   layers: Layers;
 }
 
-function inodeOf(path: string): string {
-  const { dev, ino } = statSync(path, { bigint: true });
-  return `${dev}:${ino}`;
-}
-
-/** VMMs by run ID. They are known by their working directory, which unlike a recorded PID cannot be stale. */
-function findVmms(shim: Shim, runs: string): Map<string, Child> {
-  const found = new Map<string, Child>();
-  const ids = new Map(readdirSync(runs).map((id) => [inodeOf(join(runs, id)), id]));
-  for (const pid of readdirSync("/proc").filter((name) => /^\d+$/.test(name))) {
+function holdVmms(shim: Shim, runs: string): Map<string, Child> {
+  const held = new Map<string, Child>();
+  for (const [id, pid] of findVmms(runs)) {
     try {
-      const cwd = readlinkSync(`/proc/${pid}/cwd`);
-      // In a jail it reads as the root. Any other is left alone, since it may be on a filesystem that hangs.
-      if (cwd !== "/" && dirname(cwd) !== runs) continue;
-      // An operator's shell may be in that folder too, but not in a sandbox's network namespace.
-      if (readlinkSync(`/proc/${pid}/ns/net`) === readlinkSync("/proc/self/ns/net")) continue;
-      const id = ids.get(inodeOf(`/proc/${pid}/cwd`));
-      if (id) found.set(id, new Child(shim, Number(pid)));
+      held.set(id, new Child(shim, pid));
     } catch {
       // It has ended.
     }
   }
-  return found;
+  return held;
 }
 
 export async function recover(parts: RecoveryParts): Promise<void> {
   const { runs, records, transitions, launcher, storage, snapshots, layers } = parts;
-  const vmms = findVmms(parts.shim, runs);
+  const vmms = holdVmms(parts.shim, runs);
   const exports = await storage.exports();
   const running = records.running();
   using pins = new DisposableStack();

@@ -8,7 +8,7 @@ import type { EgressRules } from "../network/policy.ts";
 import { defaultsOf } from "./identity.ts";
 import type { Parent, SandboxRecord, SandboxSettings } from "./record.ts";
 import type { Roster } from "./roster.ts";
-import type { Keeping, TransitionParts, Transitions } from "./transitions.ts";
+import type { Heritage, Keeping, TransitionParts, Transitions } from "./transitions.ts";
 
 const HEALTH_MS = 10_000;
 /** The shortest life that traffic gives a sandbox that it resumes. */
@@ -19,8 +19,18 @@ export interface SandboxesParts extends Pick<TransitionParts, "records" | "roste
   transitions: Transitions;
 }
 
+/** Starts the children of a fork. */
+export type Brood = (
+  snapshot: Snapshot,
+  heritage: Heritage,
+  count: number,
+  signal?: AbortSignal,
+) => Promise<SandboxRecord>[];
+
 /** What can be asked of a sandbox. Each call waits for the sandbox's turn, and then makes its transitions. */
 export class Sandboxes {
+  /** A cluster spreads them over its nodes. */
+  brood: Brood = (...order) => this.startHere(...order);
   private readonly roster: Roster;
   private readonly transitions: Transitions;
 
@@ -71,10 +81,17 @@ export class Sandboxes {
     const timeoutSeconds = options.timeoutSeconds ?? settings.timeoutSeconds;
     const volumeMounts = settings.volumeMounts?.map((mount) => ({ ...mount, access: "copy" as const }));
     const parent: Parent = { kind: "sandbox", id };
-    const heritage = { templateId, alias, parent, settings: { ...settings, timeoutSeconds, volumeMounts } };
-    return await Promise.allSettled(
-      Array.from({ length: options.count }, () => this.transitions.start(snapshot, heritage, options)),
-    );
+    const heritage = {
+      templateId,
+      alias,
+      parent,
+      settings: { ...settings, timeoutSeconds, volumeMounts, recovered: undefined },
+    };
+    return await Promise.allSettled(this.brood(snapshot, heritage, options.count, options.signal));
+  }
+
+  startHere(...[snapshot, heritage, count, signal]: Parameters<Brood>): Promise<SandboxRecord>[] {
+    return Array.from({ length: count }, () => this.transitions.start(snapshot, heritage, { signal }));
   }
 
   /** The sandbox runs on, and the snapshot outlives it. */

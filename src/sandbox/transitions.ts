@@ -63,8 +63,10 @@ export class Transitions {
     const fresh = { captured: false, dormant: false, interruption: null, parent: heritage.parent ?? null };
     const born = { ...heritage, ...fresh, id: randomId(), snapshotId: snapshot.id };
     const tokens = { accessToken: randomToken(), trafficToken: randomToken() };
+    using claim = records.claim?.(born.id);
     const commit = async (instance: Instance, settings: SandboxSettings): Promise<SandboxRecord> => {
       await prepare?.(instance);
+      await claim?.granted;
       signal?.throwIfAborted();
       const started = { ...born, ...tokens, ...lifetime(settings.timeoutSeconds), settings, run: instance.run };
       records.insert(started);

@@ -61,10 +61,10 @@ export class Home implements Disposable {
     rmdirSync(this.runtime);
   }
 
-  /** The stored key, made on first use in the form that older E2B SDKs insist on. */
-  async apiKey(): Promise<string> {
+  /** The stored key, made on first use in the form that older E2B SDKs insist on. A cluster's key replaces it. */
+  async apiKey(shared?: string): Promise<string> {
     const path = join(this.path, "secrets", "api-key");
-    if (!existsSync(path)) await writeDurably(path, `e2b_${randomToken()}\n`);
+    if (shared || !existsSync(path)) await writeDurably(path, `${shared ?? `e2b_${randomToken()}`}\n`);
     const key = readFileSync(path, "utf8").trim();
     if (!key) throw new AenvError("invalid", `${path} is empty. Delete it to get a new key`);
     return key;

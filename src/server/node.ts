@@ -9,6 +9,8 @@ import type { Storage } from "../block/storage.ts";
 import { Layers } from "../catalog/layers.ts";
 import { Snapshots } from "../catalog/snapshots.ts";
 import { Templates } from "../catalog/templates.ts";
+import type { Cluster } from "../cluster/cluster.ts";
+import { standAlone } from "../cluster/standalone.ts";
 import { Database } from "../db/database.ts";
 import { Admission } from "../density/admission.ts";
 import { Budget } from "../density/budget.ts";
@@ -20,6 +22,7 @@ import { Objects } from "../replica/objects.ts";
 import { Replica } from "../replica/replica.ts";
 import { Berths } from "../sandbox/berths.ts";
 import { Capturer } from "../sandbox/capture.ts";
+import { takeCheckpoints } from "../sandbox/checkpoints.ts";
 import { ColdStarts } from "../sandbox/cold.ts";
 import { Compactor } from "../sandbox/compaction.ts";
 import { Events } from "../sandbox/events.ts";
@@ -50,6 +53,8 @@ import { unpackAssets } from "./unpack.ts";
 export interface Services extends Building {
   home: Home;
   ledger: Ledger;
+  objects: Objects;
+  layers: Layers;
   transitions: Transitions;
   launcher: Launcher;
   capturer: Capturer;
@@ -76,7 +81,7 @@ export interface Services extends Building {
 
 /** Disposing leaves running sandboxes running, for the next server to adopt. */
 export interface Node extends Services, AsyncDisposable {
-  /** Resolves if the storage daemon goes away. */
+  cluster?: Cluster;
   /** Resolves if the storage daemon has gone, and no other can be started. */
   broken: Promise<void>;
 }
@@ -113,7 +118,21 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   whenEmpty(() => storage.daemon.stop());
   const objects = new Objects(await openStore(storeUrl, process.env, { writer: ledger.hostId }));
   const replica: Replica = owned.use(
-    new Replica({ db, ledger, objects, storage, layers, snapshots, templates, records, log }, config.storeGrace * 1000),
+    new Replica(
+      {
+        db,
+        ledger,
+        objects,
+        storage,
+        layers,
+        snapshots,
+        templates,
+        records,
+        log,
+        checkpoints: config.checkpointInterval > 0,
+      },
+      config.storeGrace * 1000,
+    ),
   );
   await storage.inherit();
 
@@ -176,31 +195,11 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     await layers.idle();
   });
 
-  await recover({
-    shim,
-    runs: home.runs,
-    jails,
-    records,
-    roster,
-    transitions,
-    launcher,
-    storage,
-    network,
-    snapshots,
-    layers,
-  });
-  owned.use(new Compactor({ storage, layers, snapshots, roster, log }));
-  owned.use(new Governor({ budget, roster, sandboxes, records, events, idleSeconds: config.idleTimeout, log }));
-  await replica.start(async (id) => {
-    if (!records.find(id)) return;
-    events.announce(id, "was recovered by another host", "warn");
-    await sandboxes.delete(id);
-  });
-  network.refill();
-  const parts = owned.move();
-  const services = {
+  const services: Services = {
     home,
     ledger,
+    objects,
+    layers,
     transitions,
     launcher,
     capturer,
@@ -225,5 +224,19 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
     admission,
     ...building,
   };
-  return { ...services, broken: storage.daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };
+  const cluster = config.etcd && owned.use(await (await import("../cluster/cluster.ts")).joinCluster(services, shim));
+  if (!cluster) standAlone(ledger, home.runtime);
+  await recover({ ...services, shim, runs: home.runs, jails });
+  if (config.checkpointInterval > 0) owned.use(takeCheckpoints(services, config.checkpointInterval));
+  owned.use(new Compactor({ storage, layers, snapshots, roster, log }));
+  owned.use(new Governor({ budget, roster, sandboxes, records, events, idleSeconds: config.idleTimeout, log }));
+  await replica.start(async (id) => {
+    // In a cluster, etcd alone says who has a sandbox.
+    if (cluster || !records.find(id)) return;
+    events.announce(id, "was recovered by another host", "warn");
+    await sandboxes.delete(id);
+  });
+  network.refill();
+  const parts = owned.move();
+  return { ...services, cluster, broken: storage.daemon.closed, [Symbol.asyncDispose]: () => parts.disposeAsync() };
 }

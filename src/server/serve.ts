@@ -10,14 +10,14 @@ import { VERSION } from "../base/version.ts";
 import { Gateway } from "../proxy/gateway.ts";
 import { pauseForDowntime, resumeAfterDowntime } from "../sandbox/downtime.ts";
 import { Home } from "./home.ts";
-import { Listener, unavailable } from "./listener.ts";
+import { type Handler, Listener, unavailable } from "./listener.ts";
 import { startNode } from "./node.ts";
 import type { Config } from "./settings.ts";
 import { Systemd } from "./systemd.ts";
 
-function stopRequested(): Promise<void> {
+function stopRequested(): Promise<undefined> {
   return new Promise((resolve) => {
-    for (const signal of ["SIGTERM", "SIGINT"]) process.once(signal, () => resolve());
+    for (const signal of ["SIGTERM", "SIGINT"]) process.once(signal, () => resolve(undefined));
   });
 }
 
@@ -40,24 +40,34 @@ export async function serve(config: Config): Promise<void> {
   using home = new Home(shim, config.homePath);
   const listener = new Listener(config, pair, log);
   process.on("SIGHUP", () => listener.reload());
-  const apiKey = config.apiKey ?? (await home.apiKey());
-  await using node = await startNode(shim, home, config, log);
+  // It may wait for etcd for ever. Whatever a start that is cut short leaves, the next one clears away.
+  await using node = await Promise.race([
+    startNode(shim, home, config, log),
+    config.etcd ? stop : new Promise<never>(() => {}),
+  ]);
+  if (!node) return;
+  const { cluster } = node;
+  const apiKey = config.apiKey ?? (await home.apiKey(cluster?.apiKey));
   if (await Promise.race([node.base.ensure().then(() => true), stop])) {
     resumeAfterDowntime(node);
-    const access = openAccess(node.db, apiKey);
+    const access = cluster?.openAccess(apiKey) ?? openAccess(node.db, apiKey);
     const gateway = new Gateway(node.sandboxes, node.roster, node.records, access.ring);
     const api = createApi(node, access);
-    listener.handle = (request, self) => gateway.handle(request, self) ?? api(request).catch(errorResponse);
+    const local: Handler = (request, self) => gateway.handle(request, self) ?? api(request).catch(errorResponse);
+    listener.handle = (await cluster?.serve({ access, gateway, local })) ?? local;
     log.info(`aenv ${VERSION} is listening on ${listener.origin}, with its data in ${home.path}`);
     systemd.notify("READY=1");
   }
 
   const broken = await Promise.race([stop, node.broken.then(() => true)]);
-  listener.handle = unavailable("stopping");
   if (broken)
     throw new AenvError("internal", `The storage daemon has ended. See ${home.path}/storage.log, and start again`);
   systemd.notify("STOPPING=1");
-  if (config.onStop === "pause" || (config.onStop === "auto" && (await systemd.isShuttingDown())))
-    await pauseForDowntime(node);
+  const empties = config.onStop === "pause" || (config.onStop === "auto" && (await systemd.isShuttingDown()));
+  // A node goes on answering meanwhile, since its sandboxes' traffic comes to it until they have left.
+  if (empties)
+    await cluster?.drain().catch((error: unknown) => log.warn(`Cannot drain this node: ${messageOf(error)}`));
+  listener.handle = unavailable("stopping");
+  if (empties) await pauseForDowntime(node);
   log.info(`Stopping. ${node.roster.running.size} sandboxes keep running`);
 }

@@ -67,6 +67,14 @@ export function mirror(text: string): { registry: string; mirror: string } {
   return { registry: hostName(registry), mirror: hostName(target.replace(/^https?:\/\/|\/$/g, "")) };
 }
 
+/** A scheme, a host and a port. Without a scheme it is plain HTTP. */
+export function origin(text: string): string {
+  const url = URL.parse(text.includes("://") ? text : `http://${text}`);
+  if (!url || !/^https?:$/.test(url.protocol) || url.href !== `${url.origin}/`)
+    throw new Error("a URL without a path, such as http://10.0.0.5:8000");
+  return url.origin;
+}
+
 export function hostName(text: string): string {
   if (!/^[a-z0-9.-]+(:\d{1,5})?$/i.test(text)) throw new Error("a host name, with or without a port");
   return text.toLowerCase();

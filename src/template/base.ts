@@ -1,4 +1,5 @@
 import { AenvError } from "../base/errors.ts";
+import type { Manifest } from "../catalog/manifest.ts";
 import { DEFAULT_TAG } from "../catalog/names.ts";
 import type { Snapshots } from "../catalog/snapshots.ts";
 import type { Template, Templates } from "../catalog/templates.ts";
@@ -9,6 +10,11 @@ import type { Builds } from "./builds.ts";
 import type { Heritage } from "./origins.ts";
 
 export const BASE_TEMPLATE = "base";
+
+/** Each host makes the built-in template for its own version and VMM. One that was built from it is the user's own. */
+export function isBuiltIn({ name }: Template, manifest: Manifest): boolean {
+  return name === BASE_TEMPLATE && manifest.image?.reference === "builtin" && !(manifest as Heritage).fromTemplate;
+}
 
 /** Keeps the template `base` in existence, from the built-in image, unless the user has put another in its place. */
 export class BaseTemplate {
@@ -30,9 +36,7 @@ export class BaseTemplate {
     const template = this.templates.find(BASE_TEMPLATE);
     const tag = template && this.templates.tags(template.id).find((each) => each.tag === DEFAULT_TAG);
     const current = tag && this.snapshots.manifest(tag.snapshotId);
-    if (current && current.image?.reference !== image.reference) return;
-    // One that the user built from the built-in template is the user's own.
-    if ((current as Heritage | undefined)?.fromTemplate) return;
+    if (current && !isBuiltIn(template, current)) return;
     if (current?.image?.digest === image.digest && !whyIncompatible(current.vmm, this.vmm)) return;
 
     const build = this.builds.request({ name: BASE_TEMPLATE, cpuCount: 1, memoryMB: 512 });

@@ -50,10 +50,8 @@ export class OnDemand {
     request: { templateID: string; metadata?: Record<string, string> },
     signal?: AbortSignal,
   ): Promise<string> {
-    const { templates, imageMetadataKey } = this.parts;
-    const named = Object.entries(request.metadata ?? {})
-      .find(([key]) => key === imageMetadataKey)?.[1]
-      .trim();
+    const { templates } = this.parts;
+    const named = this.imageNamedIn(request.metadata);
     const image = named ? parseReference(named) : await this.imageIn(request.templateID);
     if (!image) return request.templateID;
     const name = derivedName(image);
@@ -63,6 +61,11 @@ export class OnDemand {
       signal,
     );
     return name;
+  }
+
+  imageNamedIn(metadata: unknown): string | undefined {
+    const named: unknown = Object.entries(metadata ?? {}).find(([key]) => key === this.parts.imageMetadataKey)?.[1];
+    return typeof named === "string" ? named.trim() : undefined;
   }
 
   private async imageIn(templateID: string): Promise<Reference | undefined> {

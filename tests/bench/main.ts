@@ -11,6 +11,7 @@ import { captures, largeGuest } from "./captures.ts";
 import { catalog } from "./catalog.ts";
 import { churn } from "./churn.ts";
 import { BenchClient } from "./client.ts";
+import { forwarding, placement } from "./cluster.ts";
 import { footprint, idleMemory, overcommit } from "./density.ts";
 import { lifecycle, wideFork } from "./lifecycle.ts";
 import { header } from "./measure.ts";
@@ -28,6 +29,8 @@ const BENCHMARKS = {
   transfer,
   catalog,
   block,
+  forwarding,
+  placement,
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHMARKS);

@@ -11,6 +11,11 @@ export const NOT_RUN = {
   "docs/access.md": { "Serve over TLS": "Needs a public name. tests/e2e/access.test.ts does it on loopback" },
   "docs/backup.md": { "On the new host": "Needs a second host. See tests/e2e/backup.test.ts" },
   "docs/cli.md": { "source <(aenv completion bash)    # in ~/.bashrc": "A line for each shell. See tests/unit/cli" },
+  "docs/cluster.md": {
+    "on each host": "Starts servers. tests/cluster runs three",
+    "with Kubernetes": "Needs a kubelet. tests/cluster/manifests.test.ts applies them to an API server",
+    "with Docker": "Needs a Docker engine. tests/cluster/manifests.test.ts has Compose read the file",
+  },
   "docs/deployment.md": {
     "On the server's host": "Changes the host. See tests/install",
     "The CLI alone, on Linux or macOS": "Changes the host. See tests/install",

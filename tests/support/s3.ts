@@ -15,7 +15,7 @@ const PROGRAM = findS3Server();
 /** Why the S3 tests cannot run, if they cannot. */
 export const noS3 = PROGRAM ? undefined : "needs weed or minio on the PATH, or micromamba to install SeaweedFS";
 
-function seaweed(folder, port) {
+function seaweed(folder, port, address) {
   const identity = { name: "test", credentials: [{ accessKey: KEY, secretKey: SECRET }], actions: ["Admin"] };
   writeFileSync(join(folder, "s3.json"), JSON.stringify({ identities: [identity] }));
   const ports = new Set([port]);
@@ -24,8 +24,8 @@ function seaweed(folder, port) {
   const flags = {
     ...Object.fromEntries([...ports].map((number, index) => [names[index], number])),
     dir: folder,
-    ip: "127.0.0.1",
-    "ip.bind": "127.0.0.1",
+    ip: address,
+    "ip.bind": address,
     "master.telemetry": false,
     "master.peers": "none",
     "master.volumeSizeLimitMB": 1024,
@@ -41,9 +41,9 @@ function seaweed(folder, port) {
   return { args: ["server", ...Object.entries(flags).map(([name, value]) => `-${name}=${value}`)], env: {} };
 }
 
-function minio(folder, port) {
+function minio(folder, port, address) {
   return {
-    args: ["server", join(folder, "data"), "--address", `127.0.0.1:${port}`],
+    args: ["server", join(folder, "data"), "--address", `${address}:${port}`],
     env: {
       MINIO_ROOT_USER: KEY,
       MINIO_ROOT_PASSWORD: SECRET,
@@ -55,15 +55,15 @@ function minio(folder, port) {
 }
 
 /** A real S3 server with one empty bucket. `env` is for a TestServer or `openStore`. */
-export async function startS3() {
+export async function startS3(address = "127.0.0.1") {
   requireIsolation();
   const folder = mkdtempSync(join(tmpdir(), "s3-"));
   const port = freePort();
-  const { args, env } = (basename(PROGRAM) === "weed" ? seaweed : minio)(folder, port);
+  const { args, env } = (basename(PROGRAM) === "weed" ? seaweed : minio)(folder, port, address);
   const log = openSync(join(folder, "log"), "w");
   const child = Bun.spawn([PROGRAM, ...args], { cwd: folder, env: { HOME: folder, ...env }, stdout: log, stderr: log });
   closeSync(log);
-  const endpoint = `http://127.0.0.1:${port}`;
+  const endpoint = `http://${address}:${port}`;
   const credentials = { accessKeyId: KEY, secretAccessKey: SECRET };
   const client = new S3Client({ endpoint, credentials, region: "us-east-1", forcePathStyle: true, maxAttempts: 1 });
   const stop = async () => {

@@ -1,4 +1,3 @@
-import { join } from "node:path";
 import { Type } from "@sinclair/typebox";
 import { type AnyElysia, Elysia } from "elysia";
 import type { Access } from "../../access/access.ts";
@@ -8,9 +7,7 @@ import { takeBackup } from "../../backup/take.ts";
 import { Semaphore } from "../../base/async.ts";
 import { AenvError } from "../../base/errors.ts";
 import { sha256 } from "../../base/ids.ts";
-import { Objects } from "../../replica/objects.ts";
 import type { Node } from "../../server/node.ts";
-import { openStore } from "../../store/open.ts";
 import { readBody } from "../body.ts";
 import { Restored, RestoreQuery } from "../schemas/backup.ts";
 
@@ -18,10 +15,7 @@ import { Restored, RestoreQuery } from "../schemas/backup.ts";
 export const RESTORE_PATH = "/backup/restore";
 
 export function backupRoutes(node: Node, access: Access): AnyElysia {
-  const storeUrl = node.config.store ?? join(node.home.path, "store");
-  // Now, since opening a folder later could hide that its mount was lost.
-  const opening = openStore(storeUrl, process.env);
-  opening.catch(() => undefined);
+  const { objects } = node;
   const turns = new Semaphore(1);
   const serverKeyOf = (request: Request): string => {
     const key = request.headers.get("x-api-key");
@@ -37,7 +31,7 @@ export function backupRoutes(node: Node, access: Access): AnyElysia {
       async ({ request }) => {
         const key = serverKeyOf(request);
         const headers = { "content-type": "application/octet-stream", "cache-control": "no-store" };
-        return new Response(await turns.run(() => takeBackup(node, storeUrl, key)), { headers });
+        return new Response(await turns.run(() => takeBackup(node, objects.store.url, key)), { headers });
       },
       { detail: { summary: "A backup of this node's templates, snapshots, volumes, sandboxes and keys" } },
     )
@@ -47,7 +41,7 @@ export function backupRoutes(node: Node, access: Access): AnyElysia {
         const serverKeyHash = sha256(serverKeyOf(request)).toString("hex");
         return turns.run(async () => {
           const bytes = await readBody(request, MAX_BACKUP_BYTES);
-          const parts = { node, access, objects: new Objects(await opening), serverKeyHash };
+          const parts = { node, access, objects, serverKeyHash };
           const results = await restoreBackup(parts, bytes, query.force === "true");
           const restored = results.filter(({ outcome }) => outcome === "restored");
           node.log.info(`Restored ${restored.length} of ${results.length} items from a backup`);

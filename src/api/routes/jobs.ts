@@ -1,11 +1,11 @@
 import { Type } from "@sinclair/typebox";
 import { type AnyElysia, Elysia } from "elysia";
 import { Semaphore } from "../../base/async.ts";
-import { kindOf } from "../../base/errors.ts";
+import { AenvError, kindOf } from "../../base/errors.ts";
 import { drain } from "../../sandbox/drain.ts";
 import type { Node } from "../../server/node.ts";
 import { errorBody } from "../errors.ts";
-import { BulkRequest, BulkResult, RollbackRequest } from "../schemas/jobs.ts";
+import { BulkRequest, BulkResult, DrainRequest, RollbackRequest } from "../schemas/jobs.ts";
 import { Sandbox } from "../schemas/sandboxes.ts";
 import { Views } from "../views.ts";
 
@@ -63,10 +63,18 @@ export function jobRoutes(node: Node): AnyElysia {
     )
     .post(
       "/drain",
-      async () => {
-        const drained = await drain(node, (id) => sandboxes.pause(id));
+      async ({ body }) => {
+        const { cluster, ledger } = node;
+        if (body.node && body.node !== ledger.hostId)
+          throw new AenvError("not_found", "No node has that ID. See `aenv nodes`");
+        if (body.cancel) return (await cluster?.cancelDrain()) ?? [];
+        const drained = await (cluster ? cluster.drain() : drain(node, (id) => sandboxes.pause(id)));
         return [...drained].map(([sandboxID, error]) => ({ sandboxID, error: error ? errorBody(error) : undefined }));
       },
-      { response: Type.Array(BulkResult), detail: { summary: "Pause every running sandbox. None starts meanwhile" } },
+      {
+        body: DrainRequest,
+        response: Type.Array(BulkResult),
+        detail: { summary: "Pause every running sandbox, or in a cluster move all of a node's to the others" },
+      },
     );
 }

@@ -49,7 +49,7 @@ function describer(node: Node): () => Promise<ListedNode> {
     const { active, succeeded, failed } = node.launcher.meter;
     return {
       ...fixed,
-      status: "ready",
+      status: node.cluster?.status() === "draining" ? "draining" : "ready",
       sandboxCount: node.roster.running.size,
       sandboxStartingCount: active,
       sandboxPausedCount: pausedCount(node),

@@ -18,6 +18,12 @@ export type BulkRequest = Static<typeof BulkRequest>;
 export const BulkResult = Type.Object({ sandboxID: Type.String(), error: Type.Optional(ApiError) });
 export type BulkResult = Static<typeof BulkResult>;
 
+export const DrainRequest = Type.Object({
+  node: Type.Optional(Type.String({ description: "By default, the one that takes this request" })),
+  cancel: Type.Optional(Type.Boolean({ description: "Instead, let a drained node take sandboxes again" })),
+});
+export type DrainRequest = Static<typeof DrainRequest>;
+
 export const Host = Type.Object({
   vmm: Type.String(),
   emulated: Type.Boolean(),

@@ -30,6 +30,7 @@ export const ListedSandbox = Type.Object({
   ...Identity,
   ...Size,
   ...Durability,
+  nodeID: Type.String({ description: "The node that has it" }),
   startedAt: Timestamp,
   endAt: Timestamp,
   state: Type.Union([Type.Literal("running"), Type.Literal("paused")]),
@@ -82,6 +83,13 @@ export const SandboxDetail = Type.Object({
   ...ListedSandbox.properties,
   ...Access,
   allowInternetAccess: Type.Boolean(),
+  recovered: Type.Optional(
+    Type.Object(
+      { fromNode: Type.String(), capturedAt: Type.String() },
+      { description: "Its node was lost, with all that it did after this capture" },
+    ),
+  ),
+  checkpointAt: Type.Optional(Type.String({ description: "When its newest capture was taken, once that is stored" })),
   dormant: Type.Boolean({
     description: "It was paused for idleness or for memory. It still expires, and traffic wakes it",
   }),

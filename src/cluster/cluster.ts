@@ -1,0 +1,161 @@
+/** Makes a server a node of a cluster: wires this folder's parts together, and into the server's. */
+
+import { availableParallelism } from "node:os";
+import type { Shim } from "../../native-ffi/shim/shim.ts";
+import type { Access } from "../access/access.ts";
+import { KeyRing } from "../access/key-ring.ts";
+import { NamedKeys } from "../access/named-keys.ts";
+import { withDeadline } from "../base/async.ts";
+import { messageOf } from "../base/errors.ts";
+import { randomId, randomToken } from "../base/ids.ts";
+import { repeat } from "../base/repeat.ts";
+import { VERSION } from "../base/version.ts";
+import type { Gateway } from "../proxy/gateway.ts";
+import { Prefix } from "../replica/objects.ts";
+import type { Drained } from "../sandbox/drain.ts";
+import type { Handler } from "../server/listener.ts";
+import type { Services } from "../server/node.ts";
+import { Custody } from "./custody.ts";
+import { Fence, removeFence } from "./fence.ts";
+import { Forks } from "./forks.ts";
+import { ClusterKeys } from "./keys.ts";
+import { type ClusterValue, Key, type NodeValue } from "./layout.ts";
+import { Link } from "./link.ts";
+import { Membership, patiently } from "./membership.ts";
+import { Moves } from "./moves.ts";
+import { Names } from "./names.ts";
+import { Owners } from "./owners.ts";
+import { Router } from "./routing/router.ts";
+import { checkStore, openEtcd } from "./settings.ts";
+import { CLUSTER_FACT } from "./standalone.ts";
+import { VolumeNode } from "./volumes.ts";
+
+const UPKEEP_MS = 1000;
+const LEAVE_MS = 3000;
+
+export interface Cluster extends AsyncDisposable {
+  /** For a server that was given none. */
+  apiKey: string;
+  status(): NodeValue["status"];
+  openAccess(serverKey: string): Access;
+  /** Starts to take requests, and returns what takes them. */
+  serve(parts: { access: Access; gateway: Gateway; local: Handler }): Promise<Handler>;
+  /** Takes the node out of placement, and moves its sandboxes to the others. */
+  drain(): Promise<Drained>;
+  cancelDrain(): Promise<void>;
+}
+
+/** Comes before the server adopts any guest, which may be another node's by now. It waits for etcd. */
+export async function joinCluster(node: Services, shim: Shim): Promise<Cluster> {
+  const { config, log, ledger, records, home } = node;
+  const { etcd, url, ca } = await openEtcd(config);
+  const founding = {
+    id: randomId(),
+    secret: randomToken(),
+    apiKey: config.apiKey ? `e2b_${randomToken()}` : await home.apiKey(),
+  };
+  const shared = await patiently(() => etcd.establish<ClusterValue>(Key.cluster, founding), log);
+  await checkStore(node, etcd);
+  const stopping = new AbortController();
+  const { signal } = stopping;
+  const self = ledger.hostId;
+  const membership: Membership = new Membership({
+    id: self,
+    etcd,
+    fence: new Fence(shim, home.runtime),
+    leaseSeconds: config.nodeLease,
+    describe: () => ({
+      url,
+      version: VERSION,
+      vmm: node.vmm.identity,
+      cpuCount: availableParallelism(),
+      capacityBytes: node.budget.capacity(),
+      headroomBytes: Math.round(node.budget.read().headroom),
+      running: node.roster.running.size,
+      starting: node.admission.load,
+    }),
+    cachedLayers: () => node.storage.recent,
+    reconcile,
+    onReconnect: () => {
+      for (const mirror of mirrors) mirror.rewatch();
+    },
+    log,
+    signal,
+  });
+  const owners = new Owners(etcd, membership);
+  const parts = { node, self, etcd, membership, owners, link: new Link(membership, shared.secret, ca) };
+  const [names, volumes, forks, keys] = [
+    new Names(parts),
+    new VolumeNode(parts),
+    new Forks(parts),
+    new ClusterKeys(etcd),
+  ];
+  const custody = new Custody(parts, names, home.runs);
+  const moves = new Moves(parts, { custody, names, volumes });
+  const mirrors = [owners.mirror, names.mirror, volumes.mirror, keys.mirror];
+
+  async function reconcile(): Promise<void> {
+    // An etcd that has lost its data is a new cluster, which every node's sandboxes and keys join afresh.
+    const { id, secret } = await etcd.establish(Key.cluster, { ...shared, id: randomId() });
+    parts.link.secret = secret;
+    const newcomer = ledger.fact(CLUSTER_FACT) !== id;
+    await Promise.all([custody.reconcile(newcomer), ...mirrors.slice(1).map((mirror) => mirror.load(true))]);
+    if (!newcomer) return;
+    const own = new NamedKeys(node.db, new KeyRing(randomToken()));
+    for (const key of own.all()) if (await keys.add(key)) await own.revoke(key.id);
+    ledger.record(CLUSTER_FACT, id);
+    await node.db.sync();
+  }
+
+  await membership.join();
+  names.start();
+  for (const mirror of mirrors) void mirror.follow(signal);
+  membership.onJoin = () => moves.reconsider();
+  records.onDeleted = (id) => owners.release(id);
+  records.claim = (id) => custody.claim(id);
+  node.sandboxes.brood = (...order) => forks.start(...order);
+  node.replica.pusher.checkWritable = () => membership.checkHeld();
+  log.info(`Joined the cluster as the node ${self}, at ${url}`);
+
+  const every = (what: string, work: () => Promise<unknown>): void =>
+    repeat(
+      { ms: UPKEEP_MS, signal, onFailure: (error) => log.warn(`Cannot ${what}: ${messageOf(error)}`) },
+      async () => {
+        if (!membership.troubled) await work();
+      },
+    );
+  return {
+    apiKey: shared.apiKey,
+    status: () => membership.status,
+    openAccess(serverKey: string): Access {
+      const ring = new KeyRing(serverKey);
+      keys.feed(ring);
+      return { ring, keys };
+    },
+    async serve({ access, gateway, local }): Promise<Handler> {
+      owners.onArrival = (id) => void custody.receive(id).catch(() => undefined);
+      every("take up sandboxes from other nodes", () => custody.settle());
+      every("take over a lost node's sandboxes", () => moves.rescueAll());
+      every("bring etcd up to date", () => Promise.all([names.announce(), owners.flush()]));
+      await membership.become("ready");
+      return new Router({ ...parts, custody, moves, names, forks, volumes, keys, ring: access.ring, gateway, local })
+        .handle;
+    },
+    async drain(): Promise<Drained> {
+      await membership.become("draining");
+      const drained = await moves.drain();
+      // Its templates and snapshots must outlive it too.
+      for (const { key } of ledger.owed(Prefix.tags)) await node.replica.flush(key);
+      return drained;
+    },
+    cancelDrain: () => membership.become("ready"),
+    /** A node that has sandboxes keeps its lease, so that a restart costs none. */
+    async [Symbol.asyncDispose](): Promise<void> {
+      const leaving =
+        records.count() === 0 ? owners.flush().then(() => membership.leave()) : membership.become("stopped");
+      await withDeadline(leaving, LEAVE_MS, "etcd").catch(() => undefined);
+      stopping.abort();
+      if (records.running().length === 0) removeFence(home.runtime);
+    },
+  };
+}

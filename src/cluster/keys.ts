@@ -1,0 +1,58 @@
+import type { KeyRing } from "../access/key-ring.ts";
+import { type KeyBook, keyNotFound, keyTaken, makeKey, type NamedKey } from "../access/named-keys.ts";
+import { SingleFlight, withDeadline } from "../base/async.ts";
+import type { Etcd } from "./etcd/etcd.ts";
+import { Mirror } from "./etcd/mirror.ts";
+import { Key } from "./layout.ts";
+
+const REFRESH_MS = 500;
+
+/** The named API keys of a cluster, by their names in etcd. */
+export class ClusterKeys implements KeyBook {
+  readonly mirror: Mirror<NamedKey>;
+  private readonly refreshing = new SingleFlight<void>();
+
+  constructor(private readonly etcd: Etcd) {
+    this.mirror = new Mirror(etcd, Key.apiKeys);
+  }
+
+  /** Keeps `ring` up to date from now on. */
+  feed(ring: KeyRing): void {
+    this.mirror.onChange = () => ring.load(this.all().map(({ hash }) => hash));
+    ring.load(this.all().map(({ hash }) => hash));
+  }
+
+  /** For a key that is not known. Wrong keys cost etcd one read at a time, however many come. */
+  async refresh(): Promise<void> {
+    await withDeadline(
+      this.refreshing.run("", () => this.mirror.load()),
+      REFRESH_MS,
+      "etcd",
+    ).catch(() => undefined);
+  }
+
+  all(): NamedKey[] {
+    return [...this.mirror.entries.values()].map(({ value }) => value).sort((a, b) => a.createdAt - b.createdAt);
+  }
+
+  async create(name: string): Promise<NamedKey & { key: string }> {
+    const { key, ...row } = makeKey(name, this.all());
+    if (!(await this.add(row))) throw keyTaken(name);
+    return { ...row, key };
+  }
+
+  async add(row: NamedKey): Promise<boolean> {
+    const { id } = await this.etcd.establish(Key.apiKeys + row.name, row);
+    await this.mirror.fetch(row.name);
+    return id === row.id;
+  }
+
+  async revoke(idOrName: string): Promise<NamedKey> {
+    await this.mirror.load();
+    const row = this.all().find(({ id, name }) => id === idOrName || name === idOrName);
+    if (!row) throw keyNotFound();
+    await this.etcd.swap(Key.apiKeys + row.name, undefined, []);
+    await this.mirror.fetch(row.name);
+    return row;
+  }
+}

@@ -1,0 +1,63 @@
+/** What a cluster keeps in etcd. docs/cluster.md describes it. A new field must be optional. */
+import type { Template } from "../catalog/templates.ts";
+import type { VmmIdentity } from "../vmm/vmm.ts";
+
+/** Follows the operator's prefix. */
+export const FORMAT = "v1/";
+
+export const Key = {
+  cluster: "cluster",
+  roles: "roles/",
+  nodes: "nodes/",
+  caches: "caches/",
+  sandboxes: "sandboxes/",
+  names: "names/",
+  apiKeys: "api-keys/",
+} as const;
+
+/** Written by the first node. */
+export interface ClusterValue {
+  id: string;
+  /** Signs what nodes send each other. */
+  secret: string;
+  /** For nodes that are given no key. */
+  apiKey: string;
+}
+
+export interface Load {
+  /** The memory that sandboxes may use, and what is left of it. */
+  capacityBytes: number;
+  headroomBytes: number;
+  running: number;
+  /** Starts that are under way or queued. */
+  starting: number;
+}
+
+/** Held by the node's lease. */
+export interface NodeValue extends Load {
+  url: string;
+  version: string;
+  vmm: VmmIdentity;
+  cpuCount: number;
+  status: "starting" | "ready" | "draining" | "stopped";
+}
+
+/** Held by the node's lease: a `LayerFilter` of what it has lately used. */
+export type CacheValue = string;
+
+export interface OwnerValue {
+  node: string;
+  /** The node that had it before. The owner takes it from the store. */
+  from?: string;
+  /** It was running, and should again. */
+  wake?: boolean;
+}
+
+/** One tag of a template, snapshot or volume. */
+export interface NameValue {
+  /** Differs whenever what the tag stands for does. */
+  stamp: string;
+  kind: Template["kind"];
+  /** The node that wrote it, which has it before the store does. */
+  node: string;
+}

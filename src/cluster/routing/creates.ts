@@ -1,0 +1,93 @@
+/** Chooses the node for a new sandbox. */
+import { AenvError } from "../../base/errors.ts";
+import { isBuiltIn } from "../../template/base.ts";
+import { NotDelivered } from "../link.ts";
+import { needOf } from "../parts.ts";
+import { byAffinity, type Need } from "../placement.ts";
+import { type Answer, type Call, type Front, serveHere, serveOn } from "./front.ts";
+
+const REMEMBERED_KEYS = 100_000;
+
+export class CreateRouter {
+  /** Where each Idempotency-Key went. That node remembers the answer. */
+  private readonly placed = new Map<string, string>();
+
+  constructor(private readonly front: Front) {}
+
+  async create(call: Call): Answer {
+    const { membership, self, volumes } = this.front;
+    const key = call.request.headers.get("idempotency-key");
+    if (call.hop?.scope === "here" && !membership.draining) return this.serve(self, call);
+    if (Array.isArray(call.fields.volumeMounts) && call.fields.volumeMounts.length > 0)
+      return this.serve(await volumes.find(), call);
+    // So that a repeat finds the first, whichever node it is sent to.
+    const placer = key && !call.hop ? byAffinity(membership.ids(), key)[0] : undefined;
+    if (placer && placer !== self) {
+      const answer = await serveOn(this.front, placer, call, "place").catch(unlessUndelivered);
+      if (answer) return answer;
+    }
+    const avoid = new Set<string>(membership.draining ? [self] : []);
+    for (const choose = await this.chooser(call); ; ) {
+      const earlier = key ? this.placed.get(key) : undefined;
+      const target = earlier && membership.nodes.get(earlier) && !avoid.has(earlier) ? earlier : choose(avoid);
+      if (!target && avoid.size > 0)
+        throw new AenvError("unavailable", "No node that can run this sandbox takes new ones");
+      // If none can run it, this one says why.
+      if (!target) return this.serve(self, call);
+      if (key) this.remember(key, target);
+      const answer = await this.serve(target, call).catch(unlessUndelivered);
+      if (answer) return answer;
+      avoid.add(target);
+    }
+  }
+
+  private async serve(target: string, call: Call): Answer {
+    const { self, names } = this.front;
+    if (target !== self) return serveOn(this.front, target, call, "here");
+    const { templateID, volumeMounts } = call.fields;
+    if (typeof templateID === "string") await names.catchUp(templateID);
+    if (volumeMounts) await names.catchUpAll("volume");
+    return serveHere(this.front, call);
+  }
+
+  private async chooser({ fields }: Call): Promise<(avoid: Set<string>) => string | undefined> {
+    const { membership, names, node } = this.front;
+    const { placement } = membership;
+    const reference = node.onDemand.imageNamedIn(fields.metadata) || String(fields.templateID ?? "");
+    const lag = await names.lag(reference);
+    const holder = lag?.holder;
+    if (holder && placement.hasRoom(holder, {})) {
+      // It need not wait for the upload, which later ones will find done.
+      void lag.catchUp().catch(() => undefined);
+      return (avoid) => (avoid.has(holder) ? placement.choose({ avoid }) : placement.count(holder));
+    }
+    await lag?.catchUp();
+    const need = this.needOf(reference);
+    if (need || !reference) return (avoid) => placement.choose({ ...need, avoid });
+    // An image. One node makes its template, and runs its sandboxes for as long as it has room.
+    return (avoid) => {
+      const home = byAffinity(membership.ids(), reference).find((id) => placement.hasRoom(id, { avoid }));
+      return home ? placement.count(home) : placement.choose({ avoid });
+    };
+  }
+
+  private needOf(reference: string): Need | undefined {
+    const { templates, snapshots } = this.front.node;
+    try {
+      const { template, tag } = templates.resolve(reference);
+      const manifest = snapshots.manifest(tag.snapshotId);
+      return isBuiltIn(template, manifest) ? {} : needOf(manifest);
+    } catch {
+      return undefined;
+    }
+  }
+
+  private remember(key: string, target: string): void {
+    this.placed.set(key, target);
+    if (this.placed.size > REMEMBERED_KEYS) this.placed.delete(this.placed.keys().next().value as string);
+  }
+}
+
+function unlessUndelivered(error: unknown): undefined {
+  if (!(error instanceof NotDelivered)) throw error;
+}

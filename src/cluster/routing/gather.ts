@@ -1,0 +1,74 @@
+/** Lists and bulk calls: each node answers for itself, and the answers are joined. */
+import { NEXT_TOKEN_HEADER, UNREACHED_HEADER } from "../../api/constants.ts";
+import { errorBody } from "../../api/errors.ts";
+import type { BulkResult } from "../../api/schemas/jobs.ts";
+import type { ListedSandbox } from "../../api/schemas/sandboxes.ts";
+import { AenvError } from "../../base/errors.ts";
+import { MAX_PAGE, pageToken } from "../../db/page.ts";
+import { type Call, type Front, serveOn } from "./front.ts";
+
+const LIST_MS = 5000;
+
+interface Gathered<Item> {
+  items: Item[];
+  /** Whether any node has another page. */
+  more: boolean;
+  unreached: Map<string, unknown>;
+}
+
+/** A refusal of this node's own, which every other would repeat, is the answer. */
+async function gather<Item>(front: Front, call: Call, patienceMs?: number): Promise<Gathered<Item> | Response> {
+  const gathered: Gathered<Item> = { items: [], more: false, unreached: new Map() };
+  const signal = patienceMs ? AbortSignal.timeout(patienceMs) : undefined;
+  let refusal: Response | undefined;
+  const ask = async (node: string): Promise<void> => {
+    const response = (await serveOn(front, node, call, "here", signal)) as Response;
+    if (!response.ok && node === front.self) refusal = response;
+    else if (!response.ok)
+      throw new AenvError("unavailable", `The node ${node} answers ${response.status}: ${await response.text()}`);
+    else {
+      const items = (await response.json()) as Item[];
+      gathered.items = gathered.items.concat(items);
+      gathered.more ||= response.headers.has(NEXT_TOKEN_HEADER);
+    }
+  };
+  const nodes = new Set([front.self, ...front.membership.nodes.entries.keys()]);
+  await Promise.all([...nodes].map((node) => ask(node).catch((error: unknown) => gathered.unreached.set(node, error))));
+  return refusal ?? gathered;
+}
+
+function answer(items: unknown[], { unreached }: Gathered<unknown>, headers: Record<string, string> = {}): Response {
+  if (unreached.size > 0) headers[UNREACHED_HEADER] = [...unreached.keys()].join(", ");
+  return Response.json(items, { headers });
+}
+
+export async function listSandboxes(front: Front, call: Call, paged: boolean): Promise<Response> {
+  const gathered = await gather<ListedSandbox>(front, call, LIST_MS);
+  if (gathered instanceof Response) return gathered;
+  const query = call.url.searchParams;
+  const direction = query.get("order") === "asc" ? 1 : -1;
+  const place = ({ startedAt, sandboxID }: ListedSandbox): string => `${startedAt} ${sandboxID}`;
+  // One that moves meanwhile may be in two answers.
+  const all = [...new Map(gathered.items.map((item) => [item.sandboxID, item])).values()];
+  all.sort((a, b) => (place(a) < place(b) ? -direction : direction));
+  const page = paged ? all.slice(0, Number(query.get("limit") ?? MAX_PAGE)) : all;
+  const last = gathered.more || page.length < all.length ? page.at(-1) : undefined;
+  return answer(page, gathered, last && { [NEXT_TOKEN_HEADER]: pageToken(Date.parse(last.startedAt), last.sandboxID) });
+}
+
+export async function listNodes(front: Front, call: Call): Promise<Response> {
+  const gathered = await gather<{ id: string }>(front, call, LIST_MS);
+  if (gathered instanceof Response) return gathered;
+  return answer(
+    gathered.items.sort((a, b) => a.id.localeCompare(b.id)),
+    gathered,
+  );
+}
+
+/** A node that does not answer is a failure with no ID, since nobody else knows which of its sandboxes were meant. */
+export async function bulk(front: Front, call: Call): Promise<Response> {
+  const gathered = await gather<BulkResult>(front, call);
+  if (gathered instanceof Response) return gathered;
+  const failures = [...gathered.unreached.values()].map((error) => ({ sandboxID: "", error: errorBody(error) }));
+  return answer([...gathered.items, ...failures], gathered);
+}

@@ -1,0 +1,101 @@
+/** Takes a request that names a sandbox to the node that has it. */
+import { Semaphore } from "../../base/async.ts";
+import { AenvError, kindOf } from "../../base/errors.ts";
+import { isId } from "../../base/ids.ts";
+import { unreachable } from "../../proxy/gateway.ts";
+import type { Route } from "../../proxy/route.ts";
+import { lostWith } from "../custody.ts";
+import type { Passing } from "../link.ts";
+import { needOf } from "../parts.ts";
+import { type Answer, type Call, type Front, serveHere, serveOn } from "./front.ts";
+
+const SEARCH_MS = 5000;
+const SEARCHES = 8;
+const MAX_WAITING_SEARCHES = 1000;
+
+export class SandboxRouter {
+  private readonly searches = new Semaphore(SEARCHES);
+
+  constructor(private readonly front: Front) {}
+
+  /** Commands, files and ports. */
+  async traffic(passing: Passing, route: Route): Answer {
+    const id = route.sandboxId ?? this.front.gateway.find(passing.request);
+    try {
+      const node = id
+        ? await this.locate(id, passing.hop !== undefined)
+        : passing.hop
+          ? undefined
+          : await this.search(passing.request);
+      using _ = id && node === this.front.self ? this.front.moves.delay(id) : undefined;
+      return await serveOn(this.front, node ?? this.front.self, passing, "owner");
+    } catch (error) {
+      if (kindOf(error) === "not_found") return unreachable(error, route);
+      throw error;
+    }
+  }
+
+  /** `/sandboxes/{id}` and all below it. */
+  async control(call: Call, id: string, action: string): Answer {
+    const { self, moves, owners, node } = this.front;
+    let owner: string;
+    try {
+      owner = await this.locate(id, call.hop !== undefined);
+    } catch (error) {
+      const seen = owners.mirror.entries.get(id);
+      if (kindOf(error) !== "not_found" || call.request.method !== "DELETE" || !seen) throw error;
+      await moves.forget(id, seen);
+      return new Response(null, { status: 204 });
+    }
+    if (owner !== self) return serveOn(this.front, owner, call, "owner");
+    if (/^\/(connect|resume)$/.test(action) && this.resumesBetterElsewhere(id)) {
+      await moves.handOver(id).catch(() => undefined);
+    }
+    if (action === "/rollback" && typeof call.fields.snapshotID === "string")
+      await this.front.names.catchUp(call.fields.snapshotID);
+    const response = await serveHere(this.front, call);
+    // It may have left while the call waited for its turn.
+    const now = (response?.status === 404 && !node.records.find(id) && owners.mirror.get(id)?.node) || self;
+    return now === self ? response : serveOn(this.front, now, call, "owner");
+  }
+
+  /** This node, too, for a sandbox that does not exist. Only a map that has proved wrong makes it wait for etcd. */
+  private async locate(id: string, fresh: boolean): Promise<string> {
+    const { self, moves, owners, membership, custody, node } = this.front;
+    if (membership.draining && node.records.find(id)?.dormant) await moves.handOver(id).catch(() => undefined);
+    while (moves.underWay(id)) await moves.underWay(id);
+    if (node.records.find(id) || !isId(id) || owners.isReleased(id)) return self;
+    const seen = (fresh ? undefined : owners.mirror.entries.get(id)) ?? (await owners.mirror.fetch(id));
+    const owner = seen?.value.node ?? self;
+    if (seen && owner === self) await custody.receive(id);
+    if (!seen || owner === self || membership.nodes.get(owner) || (await membership.nodes.fetch(owner))) return owner;
+    if (fresh && !(await moves.rescue(id, seen))) throw lostWith(id, owner);
+    if (fresh && owners.mirror.get(id)?.node === owner)
+      throw new AenvError("unavailable", `The node ${owner} is away. Try again`);
+    return this.locate(id, true);
+  }
+
+  /** Which node has the sandbox that only a token or a signature names. */
+  private async search({ url, headers }: Request): Promise<string | undefined> {
+    const { link, membership, self } = this.front;
+    const token = headers.get("x-access-token");
+    if (!token && !url.includes("signature=")) return undefined;
+    if (this.searches.load > MAX_WAITING_SEARCHES)
+      throw new AenvError("exhausted", "Too many requests name no sandbox");
+    const ask = async (id: string): Promise<string> =>
+      (await link.call(id, "find", { url, token }, AbortSignal.timeout(SEARCH_MS))) ? id : Promise.reject();
+    const others = membership.ids("all").filter((id) => id !== self);
+    return this.searches.run(() => Promise.any(others.map(ask)).catch(() => undefined));
+  }
+
+  private resumesBetterElsewhere(id: string): boolean {
+    const { node, membership, self } = this.front;
+    const record = node.records.find(id);
+    if (!record || record.run) return false;
+    const need = needOf(node.snapshots.manifest(record.snapshotId));
+    return (
+      !membership.placement.hasRoom(self, need) &&
+      membership.ids().some((other) => membership.placement.hasRoom(other, need))
+    );
+  }
+}

@@ -1,0 +1,11 @@
+import type { Ledger } from "../replica/ledger.ts";
+import { removeFence } from "./fence.ts";
+
+/** The ID of the cluster whose etcd lists all of this home's sandboxes. */
+export const CLUSTER_FACT = "cluster";
+
+/** For a server without etcd. If it joins a cluster again, it brings along the sandboxes that it has made meanwhile. */
+export function standAlone(ledger: Ledger, runtime: string): void {
+  removeFence(runtime);
+  if (ledger.fact(CLUSTER_FACT)) ledger.record(CLUSTER_FACT, "");
+}

@@ -1,0 +1,56 @@
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { Etcd } from "../../src/cluster/etcd/etcd.ts";
+import { EtcdGateway } from "../../src/cluster/etcd/gateway.ts";
+import { condaProgram } from "./conda.ts";
+import { freePort, requireIsolation } from "./host.ts";
+import { eventually } from "./test-server.ts";
+
+const PROGRAM = condaProgram("etcd", "etcd");
+
+/** Why the tests that need etcd cannot run, if they cannot. */
+export const noEtcd = PROGRAM ? undefined : "needs etcd on the PATH, or micromamba to install it";
+
+/** A real etcd of one member. With `tls`, PEM files by the names `ca`, `cert` and `key`, it wants client certificates. */
+export async function startEtcd({ address = "127.0.0.1", tls = undefined } = {}) {
+  requireIsolation();
+  const folder = mkdtempSync(join(tmpdir(), "etcd-"));
+  const url = `${tls ? "https" : "http"}://${address}:${freePort()}`;
+  const peer = `http://127.0.0.1:${freePort()}`;
+  const flags = {
+    "data-dir": join(folder, "data"),
+    "listen-client-urls": url,
+    "advertise-client-urls": url,
+    "listen-peer-urls": peer,
+    "initial-advertise-peer-urls": peer,
+    "initial-cluster": `default=${peer}`,
+    ...(tls && { "cert-file": tls.cert, "key-file": tls.key, "trusted-ca-file": tls.ca }),
+  };
+  const pems = tls && Object.fromEntries(Object.entries(tls).map(([name, path]) => [name, readFileSync(path, "utf8")]));
+  let child;
+  const etcd = {
+    url,
+    gateway: (settings = {}) => new EtcdGateway({ endpoints: [url], tls: pems, patienceMs: 30_000, ...settings }),
+    client: (settings = {}) => new Etcd(etcd.gateway(settings), "/aenv/v1/"),
+    async start() {
+      const args = Object.entries(flags).map(([name, value]) => `--${name}=${value}`);
+      child = Bun.spawn([PROGRAM, ...args], { env: {}, stdout: "ignore", stderr: Bun.file(join(folder, "log")) });
+      await eventually(async () => {
+        if (child.exitCode !== null) throw new Error(`etcd ended:\n${readFileSync(join(folder, "log"))}`);
+        return (await fetch(`${url}/health`, { tls: pems }).catch(() => undefined))?.ok;
+      });
+    },
+    wipe: () => rmSync(flags["data-dir"], { recursive: true }),
+    async kill() {
+      child.kill("SIGKILL");
+      await child.exited;
+    },
+    async [Symbol.asyncDispose]() {
+      await etcd.kill();
+      rmSync(folder, { recursive: true, force: true });
+    },
+  };
+  await etcd.start();
+  return etcd;
+}
