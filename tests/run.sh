@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what the tests need, builds dist/aenv, and runs:
-#   (nothing)        lint, types and every test
+#   (nothing)        lint, types and every test; with AENV_TEST_THOROUGH=1, the long runs too
 #   fast             lint, types, the unit tests and the lifecycle suite
 #   lint             lint and types
 #   test ARGS...     `bun test ARGS...`
@@ -14,17 +14,12 @@ export PATH="/usr/local/bin:$PATH:/usr/sbin:/sbin"
 lint() {
   bun x biome ci --colors=off .
   bun x tsc
-  shellcheck -x install/*.sh tests/*.sh .ci/run
+  shellcheck -x install/*.sh install/docker/*.sh tests/*.sh .ci/run
 }
 
 # Guests and servers get a network with no route out. When the command ends, so do its processes and mounts.
-isolated() {
-  unshare --net --mount --pid --fork --kill-child --mount-proc tests/isolated.sh "$@"
-}
-
-run_tests() {
-  isolated bun test --timeout 300000 "$@"
-}
+isolated=(unshare --net --mount --pid --fork --kill-child --mount-proc tests/isolated.sh)
+run_tests=("${isolated[@]}" bun test --timeout 300000)
 
 mode=${1:-all}
 [ $# = 0 ] || shift
@@ -35,13 +30,18 @@ require_root
 flock package.json install/bootstrap.sh
 install_packages_quietly shellcheck docker-registry mmdebstrap curl procps python3-venv iptables
 command -v node >/dev/null || install_packages nodejs
-case "$mode" in all | test) bun tests/support/prepare.ts ;; esac
+case "$mode" in
+  all | test)
+    install_packages_quietly podman runc containernetworking-plugins git openssl
+    bun tests/support/prepare.ts
+    ;;
+esac
 [ "$mode" != bench ] || install_packages_quietly fio qemu-utils qemu-system-common
 
 case "$mode" in all | fast | lint) lint ;; esac
 case "$mode" in
-  all) run_tests tests/unit tests/e2e tests/lab ;;
-  fast) run_tests tests/unit tests/e2e/lifecycle.test.ts ;;
-  test) run_tests "$@" ;;
-  bench) isolated bun tests/bench/main.ts "$@" ;;
+  all) bun tests/all.ts "${run_tests[@]}" ;;
+  fast) "${run_tests[@]}" tests/unit tests/e2e/lifecycle.test.ts ;;
+  test) "${run_tests[@]}" "$@" ;;
+  bench) "${isolated[@]}" bun tests/bench/main.ts "$@" ;;
 esac
