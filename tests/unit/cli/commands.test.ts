@@ -102,7 +102,7 @@ test("a server that is down gets one line with the next step", async () => {
 });
 
 test("client commands load no server code", async () => {
-  const external = ["*/serve.ts", "*/doctor.ts", "*/storage-daemon.ts"];
+  const external = ["*/serve.ts", "*/doctor.ts", "*/storage-daemon.ts", "*/fence-watchdog.ts"];
   const { metafile } = await Bun.build({ entrypoints: [MAIN], target: "bun", external, metafile: true });
   const allowed = /cli\/|package\.json|src\/(api\/constants|backup\/file|base|envd\/gen|image\/reference)/;
   const inputs = Object.keys(metafile.inputs);
