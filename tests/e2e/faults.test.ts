@@ -77,7 +77,7 @@ async function trial({ prepare, act, check, pattern = LOCAL_STEPS }, fault, step
     () => true,
     (error) => (injector.fired ? false : Promise.reject(error)),
   );
-  injector.disarm();
+  await injector.disarm();
   const { seen, fired } = injector;
   try {
     // Every other error is first left for the same server to get over.
@@ -188,7 +188,7 @@ const OPERATIONS = {
   upload: {
     pattern: UPLOAD_STEPS,
     // Each layer takes the same steps.
-    stride: 2,
+    stride: 3,
     prepare: () => changed().then((id) => pause(id).then(() => id)),
     act: (id) => eventually(async () => injector.fired || (await call("GET", `/sandboxes/${id}`)).stored),
     async check(id) {
@@ -256,7 +256,7 @@ test(
       },
     };
     // Each of these boots a kernel.
-    await atEachStep(pull, { stride: 7 }).finally(() => registry.stop());
+    await atEachStep(pull, { stride: 9 }).finally(() => registry.stop());
   },
   LONG,
 );

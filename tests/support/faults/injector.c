@@ -28,7 +28,7 @@ enum fault { NONE, WATCH, IO_ERROR, FULL_DISK, KILL, POWER_CUT };
 
 /* Shared with the test, which injector.ts lays out alike. */
 struct plan {
-  volatile int32_t fault, step, every_call, seen, fired;
+  volatile int32_t fault, step, every_call, seen, fired, busy;
   char folder[1024], pattern[1024], last[1024];
 };
 
@@ -117,7 +117,10 @@ static void supervise(int listener, struct plan *plan) {
   for (struct pollfd waiting = {listener, POLLIN, 0}; poll(&waiting, 1, -1) > 0 && waiting.revents & POLLIN;) {
     struct seccomp_notif request = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &request) < 0) continue;
+    /* Each start of the server has a supervisor, and the test waits for this lock too. */
+    while (__atomic_exchange_n(&plan->busy, 1, __ATOMIC_SEQ_CST)) usleep(50);
     int error = plan->fault == NONE ? 0 : judge(plan, &request);
+    __atomic_store_n(&plan->busy, 0, __ATOMIC_SEQ_CST);
     struct seccomp_notif_resp response = {request.id, 0, -error, error ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
   }

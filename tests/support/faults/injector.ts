@@ -12,9 +12,10 @@ const At = {
   everyCall: 8,
   seen: 12,
   fired: 16,
-  folder: 20,
-  pattern: 20 + TEXT,
-  last: 20 + 2 * TEXT,
+  busy: 20,
+  folder: 24,
+  pattern: 24 + TEXT,
+  last: 24 + 2 * TEXT,
 };
 
 /** Builds injector.c. `argv` goes before the command that it should run. Only files under `folder` are touched. */
@@ -28,14 +29,18 @@ export async function faultInjector(folder) {
     argv: [program, planPath],
     /** Steps are the calls, as "sync /layers/ID", that match `pattern`. A run of like ones is one, unless `everyCall`. */
     arm(fault, { step, pattern, everyCall = false }) {
-      plan.fill(0);
+      plan.fill(0, 0, At.busy).fill(0, At.folder);
       plan.write(folder, At.folder);
       plan.write(pattern, At.pattern);
       plan.writeInt32LE(step, At.step);
       plan.writeInt32LE(Number(everyCall), At.everyCall);
       plan.writeInt32LE(FAULTS.indexOf(fault), At.fault);
     },
-    disarm: () => plan.writeInt32LE(0, At.fault),
+    /** No fault fires once this has resolved. */
+    async disarm() {
+      Atomics.store(new Int32Array(plan.buffer, At.fault, 1), 0, 0);
+      while (plan.readInt32LE(At.busy)) await Bun.sleep(1);
+    },
     get seen() {
       return plan.readInt32LE(At.seen);
     },
