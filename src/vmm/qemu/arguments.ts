@@ -30,8 +30,14 @@ export function blockdevs({ folder, disks }: VmSite): object[] {
   }));
 }
 
+/** Before 8.1, one vCPU's thread can run a stale translation of code that another has patched, and the kernel panics. */
+function emulator(version: string, cpuCount: number): string {
+  const takeTurns = cpuCount > 1 && Bun.semver.order(version, "8.1.0") < 0;
+  return `tcg,tb-size=64${takeTurns ? ",thread=single" : ""}`;
+}
+
 /** The machine and its devices. Snapshots depend on these: a change needs a new manifest version. */
-function hardware({ accelerator }: VmmIdentity, { cpuCount, memoryMB }: Machine, disks: number): string[][] {
+function hardware({ accelerator, version }: VmmIdentity, { cpuCount, memoryMB }: Machine, disks: number): string[][] {
   const { machine, cpu } = qemuMachine(accelerator);
   return [
     ["-nodefaults", "-no-user-config", "-no-reboot"],
@@ -40,7 +46,7 @@ function hardware({ accelerator }: VmmIdentity, { cpuCount, memoryMB }: Machine,
     ["-display", "none"],
     ["-serial", "stdio"],
     ["-M", machine],
-    ["-accel", accelerator === "kvm" ? "kvm" : "tcg,tb-size=64"],
+    ["-accel", accelerator === "kvm" ? "kvm" : emulator(version, cpuCount)],
     ["-cpu", cpu],
     ["-smp", `${cpuCount}`],
     ["-m", `${memoryMB}M`],
