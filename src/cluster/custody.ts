@@ -74,11 +74,13 @@ export class Custody {
       if (!record) return void owners.release(id);
       if (record.dormant) node.transitions.track(record);
       const { recovered } = record.settings;
-      const lost =
-        recovered?.fromNode === owner.from &&
-        recovered &&
-        `, which was lost. All after ${new Date(recovered.capturedAt).toISOString()} is gone`;
-      node.events.announce(id, `came from the node ${owner.from}${lost || ""}`, lost ? "warn" : "info");
+      node.events.announce(id, `came from the node ${owner.from}`);
+      if (recovered && recovered.fromNode === owner.from)
+        node.events.announce(
+          id,
+          `lost all that it did there after ${new Date(recovered.capturedAt).toISOString()}`,
+          "warn",
+        );
       if (record.settings.volumeMounts?.length) await this.names.catchUpAll("volume");
       return record.dormant && owner.wake;
     });

@@ -1,4 +1,4 @@
-import { Semaphore, SingleFlight } from "../base/async.ts";
+import { allFinished, Semaphore, SingleFlight } from "../base/async.ts";
 import { AenvError, messageOf } from "../base/errors.ts";
 import { Prefix, type SandboxObject } from "../replica/objects.ts";
 import type { Drained } from "../sandbox/drain.ts";
@@ -93,7 +93,10 @@ export class Moves {
       const from = seen.value.node;
       if (!membership.settled) throw new AenvError("unavailable", `The node ${from} is away. Try again`);
       const object = await node.replica.takeover.stored(id);
-      if (!object) return !this.hopeless.set(seen.revision, Date.now());
+      if (!object) {
+        this.hopeless.set(seen.revision, Date.now());
+        return false;
+      }
       const target = await this.targetFor(object.record, needOf(object.snapshot.manifest));
       if (!target)
         throw new AenvError("unavailable", `The node ${from} was lost, and no other can run its sandbox ${id}`);
@@ -117,10 +120,7 @@ export class Moves {
     };
     if (orphans.length === 0) this.hopeless = new Map();
     const share = orphans.filter((id) => byAffinity(ready, id)[0] === self);
-    const failure = (await Promise.allSettled(share.map((id) => limit.run(() => one(id))))).find(
-      ({ status }) => status === "rejected",
-    );
-    if (failure?.status === "rejected") throw failure.reason;
+    await allFinished(share.map((id) => limit.run(() => one(id))));
   }
 
   /** Deletes a sandbox that was lost. */
@@ -134,13 +134,15 @@ export class Moves {
   }
 
   private async move(id: string): Promise<string | undefined> {
-    const { node, owners, self } = this.parts;
+    const { node, owners, self, membership } = this.parts;
     const { roster, records, snapshots, transitions, replica, log } = node;
     const found = records.find(id);
     const target =
       found &&
       (await this.targetFor(found, { ...needOf(snapshots.manifest(found.snapshotId)), avoid: new Set([self]) }));
     if (!target || target === self) return undefined;
+    if (membership.troubled)
+      throw new AenvError("unavailable", `etcd cannot be reached, so the sandbox ${id} stays here`);
     await this.untilQuiet(id);
     return roster.turn(id, async () => {
       const record = records.find(id);

@@ -2,7 +2,6 @@ import { Shim } from "../../native-ffi/shim/shim.ts";
 import { openAccess } from "../access/access.ts";
 import { readTlsPair } from "../access/tls.ts";
 import { createApi } from "../api/api.ts";
-import { errorResponse } from "../api/errors.ts";
 import { assetPath } from "../base/assets.ts";
 import { AenvError, messageOf } from "../base/errors.ts";
 import { createLogger } from "../base/log.ts";
@@ -53,7 +52,7 @@ export async function serve(config: Config): Promise<void> {
     const access = cluster?.openAccess(apiKey) ?? openAccess(node.db, apiKey);
     const gateway = new Gateway(node.sandboxes, node.roster, node.records, access.ring);
     const api = createApi(node, access);
-    const local: Handler = (request, self) => gateway.handle(request, self) ?? api(request).catch(errorResponse);
+    const local: Handler = (request, self) => gateway.handle(request, self) ?? api(request);
     listener.handle = (await cluster?.serve({ access, gateway, local })) ?? local;
     log.info(`aenv ${VERSION} is listening on ${listener.origin}, with its data in ${home.path}`);
     systemd.notify("READY=1");

@@ -8,6 +8,9 @@ import { unlessAborted } from "../store/abort.ts";
 import type { Builds } from "./builds.ts";
 import type { Images } from "./images.ts";
 
+/** A bare word is a template's name, or a typo of one. */
+const IMAGE_LIKE = /[/:@]/;
+
 export interface OnDemandParts {
   templates: Templates;
   builds: Builds;
@@ -63,14 +66,21 @@ export class OnDemand {
     return name;
   }
 
-  imageNamedIn(metadata: unknown): string | undefined {
+  /** The templates that a create may mean, whether or not they exist. The first that does is the one. */
+  candidates({ templateID, metadata }: { templateID?: unknown; metadata?: unknown }): string[] {
+    const named = this.imageNamedIn(metadata);
+    const given = typeof templateID === "string" ? [templateID] : [];
+    const image = asReference(named || (given.find((text) => IMAGE_LIKE.test(text)) ?? ""));
+    return [...(named ? [] : given), ...(image ? [derivedName(image)] : [])];
+  }
+
+  private imageNamedIn(metadata: unknown): string | undefined {
     const named: unknown = Object.entries(metadata ?? {}).find(([key]) => key === this.parts.imageMetadataKey)?.[1];
     return typeof named === "string" ? named.trim() : undefined;
   }
 
   private async imageIn(templateID: string): Promise<Reference | undefined> {
-    // A bare word is a template's name, or a typo of one.
-    const image = /[/:@]/.test(templateID) ? asReference(templateID) : undefined;
+    const image = IMAGE_LIKE.test(templateID) ? asReference(templateID) : undefined;
     if (image?.registry || image?.digest) return image;
     // Templates are also written team/name and name:tag, and one may be only in the store so far.
     return (await this.isKnown(templateID)) ? undefined : image;

@@ -15,8 +15,8 @@ describe.skipIf(noCluster)(`three nodes${noCluster ? ` (${noCluster})` : ""}`, (
   }
 
   beforeAll(async () => {
-    const limits = ["2GiB", "16GiB", "16GiB"];
-    Object.assign(world, await startCluster(limits.map((limit) => ({ AENV_MEMORY_LIMIT: limit }))));
+    const [small, large] = [{ AENV_MEMORY_LIMIT: "2GiB" }, { AENV_MEMORY_LIMIT: "16GiB" }];
+    Object.assign(world, await startCluster([small, large, { ...large, AENV_ON_STOP: "pause" }]));
     watching = setInterval(lookForDoubles, 200);
   }, 600_000);
 

@@ -104,6 +104,17 @@ export function failureTests(world) {
     expect(await markOf(drained, paused)).toBe("paused");
   });
 
+  test("with AENV_ON_STOP=pause, as in a pod, SIGTERM moves a node's sandboxes away, and the node leaves at once", async () => {
+    const [entry, other, stopped] = world.nodes;
+    const [{ sandboxId }] = await createOn(world, stopped, 1);
+    await mark(entry, sandboxId, "moved");
+    expect(await stopped.stop()).toBe(0);
+    expect((await world.etcd.client().list("nodes/")).entries).toHaveLength(2);
+    expect(await infoOf(other, sandboxId)).toMatchObject({ state: "running" });
+    expect(await markOf(entry, sandboxId)).toBe("moved");
+    await stopped.start();
+  });
+
   test("after SIGKILL of a node and its VMMs, its sandboxes come back from the store, or are reported lost", async () => {
     const [survivor, doomed] = world.nodes;
     const ids = await threeKinds(world, doomed);

@@ -42,31 +42,33 @@ export class CreateRouter {
   }
 
   private async serve(target: string, call: Call): Answer {
-    const { self, names } = this.front;
+    const { self, names, node } = this.front;
     if (target !== self) return serveOn(this.front, target, call, "here");
-    const { templateID, volumeMounts } = call.fields;
-    if (typeof templateID === "string") await names.catchUp(templateID);
-    if (volumeMounts) await names.catchUpAll("volume");
+    for (const name of node.onDemand.candidates(call.fields)) await names.catchUp(name);
+    if (call.fields.volumeMounts) await names.catchUpAll("volume");
     return serveHere(this.front, call);
   }
 
   private async chooser({ fields }: Call): Promise<(avoid: Set<string>) => string | undefined> {
     const { membership, names, node } = this.front;
     const { placement } = membership;
-    const reference = node.onDemand.imageNamedIn(fields.metadata) || String(fields.templateID ?? "");
-    const lag = await names.lag(reference);
-    const holder = lag?.holder;
-    if (holder && placement.hasRoom(holder, {})) {
-      // It need not wait for the upload, which later ones will find done.
-      void lag.catchUp().catch(() => undefined);
-      return (avoid) => (avoid.has(holder) ? placement.choose({ avoid }) : placement.count(holder));
+    const candidates = node.onDemand.candidates(fields);
+    for (const name of candidates) {
+      const lag = await names.lag(name);
+      const holder = lag?.holder;
+      if (holder && placement.hasRoom(holder, {})) {
+        // It need not wait for the upload, which later ones will find done.
+        void lag.catchUp().catch(() => undefined);
+        return (avoid) => (avoid.has(holder) ? placement.choose({ avoid }) : placement.count(holder));
+      }
+      await lag?.catchUp();
+      const need = this.needOf(name);
+      if (need) return (avoid) => placement.choose({ ...need, avoid });
     }
-    await lag?.catchUp();
-    const need = this.needOf(reference);
-    if (need || !reference) return (avoid) => placement.choose({ ...need, avoid });
-    // An image. One node makes its template, and runs its sandboxes for as long as it has room.
+    const missing = candidates.at(-1);
+    // An image that has no template yet goes to one node, so that it is converted once.
     return (avoid) => {
-      const home = byAffinity(membership.ids(), reference).find((id) => placement.hasRoom(id, { avoid }));
+      const home = missing && byAffinity(membership.ids(), missing).find((id) => placement.hasRoom(id, { avoid }));
       return home ? placement.count(home) : placement.choose({ avoid });
     };
   }

@@ -22,13 +22,10 @@ export class SandboxRouter {
   async traffic(passing: Passing, route: Route): Answer {
     const id = route.sandboxId ?? this.front.gateway.find(passing.request);
     try {
-      const node = id
-        ? await this.locate(id, passing.hop !== undefined)
-        : passing.hop
-          ? undefined
-          : await this.search(passing.request);
+      const forwarded = passing.hop !== undefined;
+      const node = id ? await this.locate(id, forwarded) : !forwarded && (await this.search(passing.request));
       using _ = id && node === this.front.self ? this.front.moves.delay(id) : undefined;
-      return await serveOn(this.front, node ?? this.front.self, passing, "owner");
+      return await serveOn(this.front, node || this.front.self, passing, "owner");
     } catch (error) {
       if (kindOf(error) === "not_found") return unreachable(error, route);
       throw error;
