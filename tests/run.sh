@@ -33,14 +33,14 @@ command -v node >/dev/null || install_packages nodejs
 case "$mode" in
   all | test)
     install_packages_quietly podman runc containernetworking-plugins git openssl
-    bun tests/support/prepare.ts
+    bun tests/support/prepare.ts "$mode"
     ;;
 esac
 [ "$mode" != bench ] || install_packages_quietly fio qemu-utils qemu-system-common
 
 case "$mode" in all | fast | lint) lint ;; esac
 case "$mode" in
-  all) bun tests/all.ts "${run_tests[@]}" ;;
+  all) bun tests/all.ts "${isolated[@]}" ;;
   fast) "${run_tests[@]}" tests/unit tests/e2e/lifecycle.test.ts ;;
   test) "${run_tests[@]}" "$@" ;;
   bench) "${isolated[@]}" bun tests/bench/main.ts "$@" ;;

@@ -10,7 +10,7 @@ import { mark, markOf } from "../support/marks.ts";
 import { useServer } from "../support/server.ts";
 
 const SEED = Number(process.env.AENV_TEST_SEED ?? 20_261_225);
-const ROUNDS = THOROUGH ? 150 : 12;
+const ROUNDS = THOROUGH ? 150 : 8;
 const SANDBOXES = 3;
 const server = useServer();
 

@@ -1,0 +1,9 @@
+import { availableParallelism } from "node:os";
+import { THOROUGH } from "./host.ts";
+
+/** Test files that take minutes each, with what prepares them. Two CPUs have no time for these beside all the rest. */
+export const HEAVY = {
+  "tests/install/systemd.test.ts": "prepare-systemd.ts",
+  "tests/e2e/code-interpreter.test.ts": "prepare-interpreter.ts",
+};
+export const HAS_TIME = THOROUGH || availableParallelism() >= 4;
