@@ -30,8 +30,11 @@ export async function localHost({ home = mkdtempSync(join(tmpdir(), "home ")), w
     address: `127.0.0.1:${freePort()}`,
     home,
     sh,
-    /** Fills the empty home from tests/support/seed.ts, if that was run. */
-    seed: () => sh('[ -z "$1" ] || cp -aT "$1" "$2"', process.env.AENV_TEST_SEED_HOME ?? "", home),
+    /** Fills the empty home from tests/support/seed.ts, if that was run. The copy must outlive a power cut. */
+    async seed() {
+      const from = process.env.AENV_TEST_SEED_HOME;
+      if (from) await sh('cp -aT "$1" "$2"; find "$2" -exec sync {} +', from, home);
+    },
     serve(env, onOutput) {
       const child = Bun.spawn([...wrapper, BINARY, "serve"], {
         env: { PATH: process.env.PATH, ...env },
