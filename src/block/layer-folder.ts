@@ -8,9 +8,15 @@ import type { Extents } from "./extents.ts";
 import { writeFully } from "./io.ts";
 import { encodeSeal } from "./lsmt.ts";
 
+interface LayerFile {
+  id: string;
+  fd: number;
+}
+
 /**
- * Where a host keeps the layers that are not in the store yet, each named by its ID. They are written in place, not renamed into it: a layer counts
- * only once the database refers to it, which happens after `seal`, and the rest is swept at start-up.
+ * Where a host keeps the layers that are not in the store yet, each named by its ID. They are written in place, not
+ * renamed into it: a layer counts only once the database refers to it, which happens after `seal`, and the rest is swept
+ * at start-up.
  */
 export class LayerFolder {
   constructor(
@@ -22,15 +28,24 @@ export class LayerFolder {
     return join(this.folder, id);
   }
 
-  create(): { id: string; fd: number } {
+  create(): LayerFile {
     const id = Bun.randomUUIDv7();
     return { id, fd: openSync(this.path(id), "wx+", 0o600) };
   }
 
-  /** Adds the index to a file whose data is complete, and makes it durable. It may be tried again after a failure. */
-  async seal(file: { id: string; fd: number }, extents: Extents, dataEnd: number, virtualSize: number): Promise<void> {
+  /** Adds the index to a file whose data is complete, and makes it durable. */
+  async seal(file: LayerFile, extents: Extents, dataEnd: number, virtualSize: number): Promise<void> {
+    await this.writeIndex(file, extents, dataEnd, virtualSize);
+    await this.flush(file);
+  }
+
+  /** It may be tried again after a failure. */
+  async writeIndex(file: LayerFile, extents: Extents, dataEnd: number, virtualSize: number): Promise<void> {
     const { header, tail } = encodeSeal(file.id, extents, dataEnd, virtualSize);
     await allFinished([writeFully(file.fd, header, 0), writeFully(file.fd, tail, dataEnd)]);
+  }
+
+  async flush(file: LayerFile): Promise<void> {
     const folder = openSync(this.folder, "r");
     try {
       await allFinished([this.shim.job("fdatasync", file.fd), this.shim.job("fdatasync", folder)]);

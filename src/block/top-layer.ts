@@ -130,7 +130,8 @@ export class TopLayer {
     await this.syncing;
     if (this.lost) throw this.lost;
     const file = { id: this.id, fd: this.file.complete() };
-    await this.folder.seal(file, this.extents(), this.slotCount * BLOCK, this.below.size).catch((error: unknown) => {
+    await this.folder.writeIndex(file, this.extents(), this.slotCount * BLOCK, this.below.size);
+    await this.folder.flush(file).catch((error: unknown) => {
       if (codeOf(error) === "EIO") this.lose(error);
       throw error;
     });

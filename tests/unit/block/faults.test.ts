@@ -4,11 +4,13 @@ import { expect, spyOn, test } from "bun:test";
 import * as fs from "node:fs";
 import { join } from "node:path";
 import * as fc from "fast-check";
+import { LayerFolder } from "../../../src/block/layer-folder.ts";
 import { requireIsolation } from "../../support/host.ts";
 import { shim } from "../../support/shim.ts";
 import { Bench, BLOCK, pattern, read } from "./support.ts";
 
 const SIZE = 64 * BLOCK;
+const ioError = (call) => Object.assign(new Error(`EIO: i/o error, ${call}`), { code: "EIO" });
 
 /** Puts the layers on a real filesystem that `fill` leaves no room in. */
 function smallDisk({ layers }) {
@@ -75,7 +77,7 @@ test("past the limit of what can wait in memory a write fails, and harms nothing
 });
 
 test("a layer whose fsync failed is never called durable, by the next daemon either", async () => {
-  const job = () => Promise.reject(Object.assign(new Error("EIO: i/o error, fdatasync"), { code: "EIO" }));
+  const job = () => Promise.reject(ioError("fdatasync"));
   using bench = new Bench(Object.assign(Object.create(shim), { job }));
   const disk = await bench.open([], SIZE);
   disk.write(pattern(BLOCK, 1), 0);
@@ -83,6 +85,17 @@ test("a layer whose fsync failed is never called durable, by the next daemon eit
   await expect(disk.persist()).rejects.toThrow("EIO");
   bench.shim = shim;
   await expect((await bench.takeOver(disk)).persist()).rejects.toThrow("EIO");
+});
+
+test("a layer whose index could not be written is saved by the next try", async () => {
+  using bench = new Bench();
+  const disk = await bench.open([], SIZE);
+  disk.write(pattern(BLOCK, 1), 0);
+  const layers = disk.seal();
+  using _ = spyOn(LayerFolder.prototype, "writeIndex").mockRejectedValueOnce(ioError("write"));
+  await expect(disk.persist()).rejects.toThrow("EIO");
+  await disk.persist();
+  expect(await holds(bench, layers, Buffer.concat([pattern(BLOCK, 1)], SIZE))).toBe(true);
 });
 
 test("a daemon that dies at any write leaves a disk on which the request can be repeated", async () => {
