@@ -26,13 +26,14 @@ export class Database implements Disposable {
     refuseNewer(path);
     makePrivate(path);
     this.sqlite = new Sqlite(path, { create: true, strict: true });
-    this.sqlite.run("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
+    // After a crash even a reader locks the file, while it recovers the journal.
+    this.sqlite.run("PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
     this.orm = drizzle(this.sqlite);
     // The version goes first, and into the file's own header, so that an older server never meets a newer table.
     if (this.sqlite.query("PRAGMA user_version").values()[0]?.[0] !== currentVersion())
       this.sqlite.run(`PRAGMA user_version = ${currentVersion()}; PRAGMA wal_checkpoint(FULL)`);
     migrate(this.orm, { migrationsFolder: assetPath("migrations") });
-    this.sqlite.run("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA busy_timeout = 5000");
+    this.sqlite.run("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON");
     this.journal = new Descriptor(openSync(`${path}-wal`, "r+"));
     // So that things can still be deleted on a full disk. Not every filesystem can do it.
     shim.raw.reserve_space(this.journal.fd, JOURNAL_RESERVE);

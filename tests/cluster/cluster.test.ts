@@ -1,4 +1,4 @@
-import { afterAll, afterEach, beforeAll, describe } from "bun:test";
+import { afterAll, afterEach, beforeAll, beforeEach, describe } from "bun:test";
 import { executingOn, noCluster, startCluster } from "../support/cluster.ts";
 import { failureTests } from "./failures.ts";
 import { serviceTests } from "./service.ts";
@@ -19,6 +19,11 @@ describe.skipIf(noCluster)(`three nodes${noCluster ? ` (${noCluster})` : ""}`, (
     Object.assign(world, await startCluster([small, large, { ...large, AENV_ON_STOP: "pause" }]));
     watching = setInterval(lookForDoubles, 200);
   }, 600_000);
+
+  // Once a failure has left a node down, the other tests fail at once, and not by their time limits.
+  beforeEach(() => {
+    for (const node of world.nodes) node.checkRunning();
+  });
 
   afterEach(async () => {
     if (doubles.size > 0) throw new Error(`These ran on two nodes at once: ${[...doubles]}`);

@@ -145,6 +145,14 @@ test("scenario 16: 100 creates and deletes, some of them abandoned, leave nothin
   expect(after).toEqual({ ...before, descriptors: after.descriptors, debris: 0 });
 });
 
+test("a server waits for another program that has its database locked", async () => {
+  await server.stop();
+  const db = new Database(join(server.home, "aenv.db"));
+  db.run("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE");
+  await Promise.all([server.start(), Bun.sleep(1500).then(() => db.close())]);
+  expect((await server.api("GET", "/templates/base")).status).toBe(200);
+});
+
 test("a home that a newer version wrote is refused untouched", async () => {
   await server.stop();
   const setVersion = (version) => {

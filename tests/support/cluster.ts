@@ -73,8 +73,11 @@ export async function startCluster(envs, shared = {}) {
     /** Waits until each of these nodes sees exactly these, all ready. */
     async formed(members = nodes) {
       const wanted = members.map(({ id }) => `${id} ready`).sort();
-      const seenBy = async (node) =>
-        (await node.api("GET", "/nodes").catch(() => ({}))).body?.map?.(({ id, status }) => `${id} ${status}`);
+      const seenBy = async (node) => {
+        node.checkRunning();
+        const { body } = await node.api("GET", "/nodes").catch(() => ({}));
+        return body?.map?.(({ id, status }) => `${id} ${status}`);
+      };
       for (const node of members)
         await eventually(async () => Bun.deepEquals(await seenBy(node), wanted), "the cluster to form");
     },

@@ -15,6 +15,7 @@ export class TestServer {
   log = "";
   host;
   process;
+  #ended;
 
   constructor(public env = {}) {}
 
@@ -51,13 +52,17 @@ export class TestServer {
       this.log += text;
       if (process.env.AENV_TEST_VERBOSE) process.stderr.write(text);
     });
-    let ended = false;
-    void this.process.exited.then(() => (ended = true));
+    const started = this.process;
+    void started.exited.then(() => (this.#ended = started));
     const healthy = async () => {
-      if (ended) throw new Error(`The server ended:\n${this.log}`);
+      this.checkRunning();
       return (await fetch(`${this.url}/health`).catch(() => undefined))?.status === 204;
     };
     await eventually(healthy, "the server", 600_000);
+  }
+
+  checkRunning() {
+    if (this.#ended === this.process) throw new Error(`The server ended:\n${this.log}`);
   }
 
   async stop(signal = "SIGTERM") {
