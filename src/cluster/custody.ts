@@ -18,6 +18,7 @@ function arriving({ record, snapshot, resumed }: SandboxObject, { from = "" }: O
 export class Custody {
   /** Those that are claimed, and have no record yet. */
   private readonly starting = new Set<string>();
+  private readonly waking = new Map<string, Promise<void>>();
 
   constructor(
     private readonly parts: ClusterParts,
@@ -62,14 +63,14 @@ export class Custody {
     for (const id of missing) await this.receive(id);
   }
 
-  /** Takes a sandbox from the store, if it is this node's and not here yet. */
+  /** Takes a sandbox from the store, if it is this node's and not here yet. Every caller waits until it runs again. */
   async receive(id: string): Promise<void> {
     const { owners, node, self } = this.parts;
     if (this.starting.has(id)) return;
-    const wake = await node.roster.turn(id, async () => {
-      if (node.records.find(id) || owners.isReleased(id)) return false;
+    await node.roster.turn(id, async () => {
+      if (node.records.find(id) || owners.isReleased(id)) return;
       const owner = (await owners.mirror.fetch(id))?.value;
-      if (owner?.node !== self) return false;
+      if (owner?.node !== self) return;
       const record = owner.from && (await node.replica.takeover.takeOver(id, (object) => arriving(object, owner)));
       if (!record) return void owners.release(id);
       if (record.dormant) node.transitions.track(record);
@@ -82,12 +83,9 @@ export class Custody {
           "warn",
         );
       if (record.settings.volumeMounts?.length) await this.names.catchUpAll("volume");
-      return record.dormant && owner.wake;
+      if (record.dormant && owner.wake) this.waking.set(id, this.wake(id));
     });
-    if (!wake) return;
-    await node.sandboxes
-      .wake(id)
-      .catch((error: unknown) => node.events.announce(id, `stays paused: ${messageOf(error)}`, "warn"));
+    await this.waking.get(id);
   }
 
   /**
@@ -103,6 +101,14 @@ export class Custody {
     const pid = run && !roster.running.has(id) ? findVmms(this.runs).get(run.id) : undefined;
     if (pid) process.kill(pid, "SIGKILL");
     await roster.release(id, `The sandbox ${why}`);
+  }
+
+  private async wake(id: string): Promise<void> {
+    const { sandboxes, events } = this.parts.node;
+    await sandboxes
+      .wake(id)
+      .catch((error: unknown) => events.announce(id, `stays paused: ${messageOf(error)}`, "warn"));
+    this.waking.delete(id);
   }
 }
 
