@@ -26,6 +26,16 @@ export interface InstanceParts {
   owned: AsyncDisposableStack;
 }
 
+/** What a process gets when a page of a file that it maps cannot be read. */
+const SIGBUS = 7;
+
+function howItEnded(status: number | undefined): string {
+  if (!status) return "ended";
+  if (status <= 128) return `ended with the code ${status}`;
+  const signal = status - 128;
+  return `was killed by signal ${signal}${signal === SIGBUS ? ", for a page that the storage daemon did not serve" : ""}`;
+}
+
 /** One run of a guest, from its boot or restore until its VMM ends. */
 export class Instance implements AsyncDisposable {
   readonly vm: Vm;
@@ -58,14 +68,8 @@ export class Instance implements AsyncDisposable {
     this.owned = parts.owned;
     this.agent = new Agent(parts.slot.dial);
     this.ended = this.vm.process.finished().then((status) => {
-      const how =
-        status && status > 128
-          ? `was killed by signal ${status - 128}`
-          : status
-            ? `ended with the code ${status}`
-            : "ended";
       const words = lastWords(this.vm.process);
-      const reason = `its VM ${how}${words && ` (${words})`}`;
+      const reason = `its VM ${howItEnded(status)}${words && ` (${words})`}`;
       this.agent.close(new AenvError("unreachable", `The sandbox stopped: ${reason}`));
       return reason;
     });

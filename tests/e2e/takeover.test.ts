@@ -129,7 +129,8 @@ test("a server that is running says so at once, and carries on with a new daemon
   process.kill(parentOf(pid), "SIGKILL");
   await kill("SIGKILL", pid);
   await eventually(async () => (await sandbox.getInfo()).state === "paused");
-  await expect(run(sandbox, "true")).rejects.toThrow("no other could take over");
+  // The guest may fault on its memory before the server has noticed.
+  await expect(run(sandbox, "true")).rejects.toThrow(/no other could take over|the storage daemon did not serve/);
   await sandbox.connect(PATIENT);
   expect(await checked(sandbox)).toBe(files);
 });
