@@ -105,11 +105,14 @@ static int judge(struct plan *plan, const struct seccomp_notif *request) {
   snprintf(step, sizeof step, "%s %s", call->name, path + folder);
   if (!matches(plan->pattern, step) || (!plan->every_call && !strcmp(step, plan->last))) return 0;
   strcpy(plan->last, step);
-  if (++plan->seen != plan->step || plan->fault == WATCH) return 0;
-  if (plan->fault == POWER_CUT) cut_power(plan->folder);
-  if (plan->fault == KILL) kill(request->pid, SIGKILL);
-  plan->fired = 1;
-  return plan->fault == FULL_DISK ? ENOSPC : EIO;
+  /* Read once, since the test may disarm the plan at any moment. */
+  enum fault fault = plan->fault;
+  if (++plan->seen != plan->step || fault == WATCH || fault == NONE) return 0;
+  /* First, since the test may see the effect at once. */
+  __atomic_store_n(&plan->fired, 1, __ATOMIC_SEQ_CST);
+  if (fault == POWER_CUT) cut_power(plan->folder);
+  if (fault == KILL) kill(request->pid, SIGKILL);
+  return fault == FULL_DISK ? ENOSPC : EIO;
 }
 
 /* Until the last process under the filter has ended. */
