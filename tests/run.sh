@@ -35,8 +35,11 @@ case "$mode" in
     install_packages_quietly podman runc containernetworking-plugins git openssl
     bun tests/support/prepare.ts "$mode"
     ;;
+  bench)
+    install_packages_quietly fio qemu-utils qemu-system-common
+    for needed in cluster s3; do bun tests/support/prepare.ts "prepare-$needed.ts"; done
+    ;;
 esac
-[ "$mode" != bench ] || install_packages_quietly fio qemu-utils qemu-system-common
 
 case "$mode" in all | fast | lint) lint ;; esac
 case "$mode" in
