@@ -46,8 +46,8 @@ export class Capturer {
     await halt.begin(options.sync ?? false);
     const freeze = attempt.lap();
     // A VMM holds disk writes back until it saves its state, so the disks are sealed second.
-    const { state, changes } = await vm.save(out);
-    const disks = await instance.seal();
+    const { state, copying, changes } = await vm.save(out);
+    const [disks] = await allFinished([instance.seal(), copying]);
     if (!options.final) await halt.resume();
     const stopped = attempt.lap();
 

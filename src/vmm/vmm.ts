@@ -64,6 +64,8 @@ export interface BootFiles {
 export interface SavedVm {
   /** The CPUs and devices, without memory. */
   state: Uint8Array;
+  /** If there is one, the guest must stay paused until it has settled. */
+  copying?: Promise<unknown>;
   /** Finishes writing the changed pages and lists them. The guest may be running again by then. */
   changes(): Promise<Uint32Array>;
 }

@@ -29,8 +29,9 @@ export class QemuVm implements Vm {
     this.ramAddress ??= await this.findRam();
     // Despite its name this needs no Xen: it is the one command that saves devices without memory.
     await this.monitor.execute("xen-save-devices-state", { filename: SAVED_STATE, live: false });
-    const changes = await this.tracker.fromProcess(this.process.pid, this.ramAddress, out);
-    return { state: readSavedState(this.folder), changes: async () => changes };
+    const state = readSavedState(this.folder);
+    const copying = this.tracker.fromProcess(this.process.pid, this.ramAddress, out);
+    return { state, copying, changes: () => copying };
   }
 
   settle(kept: boolean): void {
