@@ -50,43 +50,39 @@ export async function largeGuest(client) {
 }
 
 export async function captures(client) {
-  /** A new guest's snapshots, as the baseline's are. */
-  const ofNew = async (template, prepare = async () => {}) => {
-    const samples = [];
-    while (samples.length < 5) {
-      const id = await client.create(template);
-      await client.snapshot(id, "latest");
-      await rest();
-      await prepare(id);
-      samples.push(...(await snapshots(client, id, async () => {}, 1)));
-      await client.delete(id);
-      await client.call("DELETE", "/templates/latest");
-    }
-    return samples;
+  /** The second snapshot of a new guest, straight after `command`. */
+  const after = async (template, command = undefined) => {
+    const id = await client.create(template);
+    await client.snapshot(id, "latest");
+    await rest();
+    if (command) await client.run(id, command);
+    const took = await timed(() => client.snapshot(id, "latest"));
+    await client.delete(id);
+    await client.call("DELETE", "/templates/latest");
+    return took;
   };
+  const write = (flags) =>
+    `for i in {0..15}; do dd if=/dev/shm/chunk bs=4M seek=$((i * 16)) ${flags} 2>/dev/null || exit; done`;
   const huge = await client.template(4096);
-  await allStored(client.server);
-  const idle = await ofNew("base");
-  versus("idle snapshot of a 4 GiB guest", await ofNew(huge), "of 512 MiB", idle, 1.5);
-  const write = (flags) => (id) =>
-    client.run(
-      id,
-      `dd if=/dev/shm/chunk of=/big bs=4M ${flags} 2>/dev/null; for i in {1..15}; do dd if=/dev/shm/chunk of=/big bs=4M seek=$((i * 16)) ${flags} 2>/dev/null; done`,
-    );
-
   const source = await client.create();
   await client.fill(source, 64, "chunk");
   await client.snapshot(source, "writer");
   await client.delete(source);
   await allStored(client.server);
-  versus(
-    "snapshot after 1 GiB written with O_DIRECT and fsynced",
-    await ofNew("writer", write("oflag=direct conv=notrunc,fsync")),
-    "idle",
-    idle,
-    1.5,
-  );
-  versus("snapshot after 1 GiB written buffered", await ofNew("writer", write("conv=notrunc")), "idle", idle);
+
+  const samples = { idle: [], huge: [], direct: [], nowhere: [], buffered: [] };
+  for (let round = 0; round < 11; round++) {
+    samples.idle.push(await after("base"));
+    samples.huge.push(await after(huge));
+    samples.direct.push(await after("writer", write("of=/big oflag=direct conv=notrunc,fsync")));
+    samples.nowhere.push(await after("writer", write("of=/dev/null conv=notrunc")));
+  }
+  // Apart, since the host is busy with these for a while afterwards.
+  while (samples.buffered.length < 5) samples.buffered.push(await after("writer", write("of=/big conv=notrunc")));
+  versus("idle snapshot of a 4 GiB guest", samples.huge, "of 512 MiB", samples.idle, 1.5);
+  versus("snapshot after 1 GiB written with O_DIRECT and fsynced", samples.direct, "idle", samples.idle, 1.5);
+  versus("the same snapshot", samples.direct, "after writing it to `/dev/null`", samples.nowhere);
+  versus("snapshot after 1 GiB written buffered", samples.buffered, "idle", samples.idle);
 
   const id = await client.create();
   const chain = await snapshots(client, id, () => Bun.sleep(150), 105);
