@@ -68,6 +68,7 @@ function startQemu(folder) {
   const words = [
     // With a second CPU, nested guests crash.
     "-M q35,sata=off -accel tcg -cpu max,la57=off -smp 1 -m 3072 -nodefaults -display none -serial file:console",
+    "-no-reboot",
     "-drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device nvme,drive=disk,serial=disk",
     "-netdev tap,id=net,ifname=debian,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile=",
   ].flatMap((line) => line.split(" "));
@@ -101,7 +102,11 @@ export async function bootDebian(files) {
   const folder = scratch("debian");
   await makeDisk(folder, files);
   await sh(`ip tuntap add debian mode tap; ip link set debian up; ip address add ${HOST_ADDRESS}/30 dev debian`);
-  const qemu = startQemu(folder);
+  let qemu = startQemu(folder);
+  const powerOff = () => {
+    qemu.kill("SIGKILL");
+    return qemu.exited;
+  };
   const consoleText = () => readFileSync(join(folder, "console"), "utf8");
   const booted = () =>
     eventually(async () => {
@@ -119,11 +124,13 @@ export async function bootDebian(files) {
       // The shell may be stopped before it answers.
       await attempt("systemctl reboot");
       await eventually(() => consoleText().includes("Restarting system"), "the VM to shut down");
+      // An emulated machine does not always come back from a reset, so a new one boots from the same disk.
+      await powerOff();
+      qemu = startQemu(folder);
       await booted();
     },
     async close() {
-      qemu.kill("SIGKILL");
-      await qemu.exited;
+      await powerOff();
       await sh('ip link del debian; rm -rf "$1"', folder);
     },
   };
