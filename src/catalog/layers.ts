@@ -9,7 +9,9 @@ import { Pins } from "./pins.ts";
 
 /** The layers beyond this host's own folder. */
 export interface Elsewhere {
-  /** This host no longer needs these layers, of which it had no file of its own. */
+  /** Whether this host has begun to upload it. The store may then have it, although its file is still here. */
+  wasSent(id: string): boolean;
+  /** This host no longer needs these layers, which the store or a registry may have. */
   release(ids: string[]): Promise<void>;
   /** The stack that another host derived under `key`, pinned in `pins`. */
   borrow(key: string, pins: DisposableStack): Promise<string[] | undefined>;
@@ -97,7 +99,10 @@ export class Layers {
     // Otherwise a crash of the host could bring back a row whose files are gone.
     await this.db.sync();
     const distant: string[] = [];
-    for (const id of unused) if (isUnused(id) && (isForeign(id) || !(await this.folder.remove(id)))) distant.push(id);
+    for (const id of unused) {
+      if (!isUnused(id)) continue;
+      if (isForeign(id) || !(await this.folder.remove(id)) || this.elsewhere.wasSent(id)) distant.push(id);
+    }
     if (distant.length > 0) await this.elsewhere.release(distant);
   }
 }

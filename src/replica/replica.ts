@@ -110,6 +110,10 @@ export class Replica implements AsyncDisposable {
     return withDeadline(this.collector.borrow(key, pins), PATIENCE_MS, "The store").catch(() => undefined);
   }
 
+  wasSent(layerId: string): boolean {
+    return this.parts.ledger.version(Prefix.layers + layerId) !== undefined;
+  }
+
   /** This host no longer needs these layers. They leave its cache now, and the store if no other host needs them. */
   async release(ids: string[]): Promise<void> {
     const { db, ledger, storage } = this.parts;

@@ -94,7 +94,11 @@ export async function startNode(shim: Shim, home: Home, config: Config, log: Log
   const layers = new Layers(
     db,
     folder,
-    { release: (ids) => replica.release(ids), borrow: (key, pins) => replica.borrow(key, pins) },
+    {
+      wasSent: (id) => replica.wasSent(id),
+      release: (ids) => replica.release(ids),
+      borrow: (key, pins) => replica.borrow(key, pins),
+    },
     log,
   );
   const snapshots = new Snapshots(db, layers, (id) => storage.forgetMemory(id), log);

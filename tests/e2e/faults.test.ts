@@ -213,6 +213,16 @@ for (const [name, operation] of Object.entries(OPERATIONS)) {
   );
 }
 
+test("a layer whose upload failed at its last step leaves the store with its sandbox, without a restart", async () => {
+  const id = await changed();
+  injector.arm("I/O error", { step: 1, pattern: "^rename /cache" });
+  await pause(id);
+  await eventually(() => injector.fired);
+  await server.deleteSandboxes();
+  await injector.disarm();
+  await expectNoDebris(server);
+});
+
 test(
   "a fault at any step of a compaction loses nothing",
   async () => {
