@@ -37,7 +37,7 @@ export class TestServer {
 
   async start(host = this.host) {
     // Hosts that share a store must not share their IDs and layers.
-    if (host !== this.host && !this.env.AENV_STORE && !this.env.AENV_VMM) await host.seed?.();
+    if (host.home !== this.host?.home && !this.env.AENV_STORE && !this.env.AENV_VMM) await host.seed?.();
     this.host = host;
     const env = {
       AENV_HOME_PATH: host.home,
