@@ -98,12 +98,15 @@ let turn = 0;
 async function atEachStep(operation, { from = 1, stride = operation.stride ?? 1 } = {}) {
   const { seen } = await trial(operation, "watch", 0);
   const failed = [];
-  for (let step = from; step <= seen; step += THOROUGH ? 1 : stride) {
+  const at = async (step) => {
     for (const fault of THOROUGH ? FAULTS : [FAULTS[turn++ % FAULTS.length]]) {
       const { fired } = await trial(operation, fault, step);
       if (fired) failed.push(`${fault}: ${fired}`);
     }
-  }
+  };
+  for (let step = from; step <= seen; step += THOROUGH ? 1 : stride) await at(step);
+  // Work in the background makes the number of steps vary, so `from` may lie beyond this operation's last.
+  for (let step = Math.min(from - 1, seen); failed.length === 0 && step > 0; step--) await at(step);
   if (process.env.AENV_TEST_VERBOSE) console.log(failed.join("\n"));
   expect(failed.length).toBeGreaterThan(0);
   return seen;
