@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu, and builds dist/aenv. Running it again does only what is left to do.
 # On a host with KVM that includes Firecracker. With --tools, it installs only what the build needs, and stops.
+# With --arch ARCH, it also installs what `bun run build --arch ARCH` needs.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # shellcheck source=install/lib.sh
@@ -37,7 +38,11 @@ require_root
 install_packages "$qemu" e2fsprogs iproute2 nftables ca-certificates \
   gcc libc6-dev musl-tools libext2fs-dev libxxhash-dev bash-static busybox-static e2fsck-static cpio kmod xz-utils zstd
 has_bun || install_bun
-[ "${1:-}" != --tools ] || exit 0
+case "${1:-} ${2:-} $(uname -m)" in
+  "--tools "*) exit 0 ;;
+  "--arch arm64 x86_64") install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+  "--arch x86_64 aarch64") install_packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross qemu-user ;;
+esac
 if [ -c /dev/kvm ]; then
   command -v curl >/dev/null || install_packages curl
   # shellcheck disable=SC2119 # It decides by itself whether this host should have it.

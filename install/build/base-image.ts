@@ -2,7 +2,8 @@ import { chmodSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, w
 import { basename, join } from "node:path";
 import { BASE_IMAGE_ASSET } from "../../src/storage/image/builtin.ts";
 import { staticBusybox } from "./guest.ts";
-import { buildAsset, CACHE, need, run } from "./tools.ts";
+import { buildAsset, type Target } from "./target.ts";
+import { run } from "./tools.ts";
 
 const HOME: string = "home/user";
 const FOLDERS: string[] = [
@@ -58,14 +59,15 @@ const FILES: Record<string, string[]> = {
 };
 
 /** Builds the one layer of the built-in image. The same bash and busybox give the same bytes. */
-export async function buildBaseImage(): Promise<void> {
-  const bash = need("/bin/bash-static", "bash-static");
-  const busybox = staticBusybox();
-  await buildAsset(BASE_IMAGE_ASSET, [import.meta.path, bash, busybox], (output) => {
-    const work = mkdtempSync(join(CACHE, "base-image-"));
+export async function buildBaseImage(target: Target): Promise<void> {
+  const bash = target.file("/bin/bash-static", "bash-static");
+  const busybox = staticBusybox(target);
+  await buildAsset(target, BASE_IMAGE_ASSET, [import.meta.path, bash, busybox], (output) => {
+    const work = mkdtempSync(join(target.cache, "base-image-"));
     try {
       const [root, archive] = [join(work, "root"), join(work, "layer.tar")];
-      populate(root, bash, busybox);
+      const applets = run([...target.command(busybox), "--list-full"]).toString();
+      populate(root, bash, busybox, applets.trim().split("\n"));
       const tar = ["tar", "-C", root, "-f", archive, "--format=ustar", "--sort=name", "--mtime=@1700000000"];
       run([...tar, "-c", "--numeric-owner", "--owner=0", "--group=0", `--exclude=./${HOME}`, "."]);
       run([...tar, "-r", "--numeric-owner", "--owner=1000", "--group=1000", `./${HOME}`]);
@@ -76,7 +78,7 @@ export async function buildBaseImage(): Promise<void> {
   });
 }
 
-function populate(root: string, bash: string, busybox: string): void {
+function populate(root: string, bash: string, busybox: string, applets: string[]): void {
   // Modes are set apart from creation, so the builder's umask does not matter.
   const write = (path: string, content: string | Buffer, mode: number): void => {
     writeFileSync(join(root, path), content);
@@ -92,7 +94,7 @@ function populate(root: string, bash: string, busybox: string): void {
   for (const [path, target] of Object.entries(LINKS)) symlinkSync(target, join(root, path));
   write("usr/bin/bash", readFileSync(bash), 0o755);
   write("usr/bin/busybox", readFileSync(busybox), 0o755);
-  for (const path of run([busybox, "--list-full"]).toString().trim().split("\n")) {
+  for (const path of applets) {
     const name = basename(path);
     if (["bash", "busybox", "linuxrc"].includes(name)) continue;
     symlinkSync("/usr/bin/busybox", join(root, path.includes("sbin/") ? "usr/sbin" : "usr/bin", name));

@@ -4,7 +4,8 @@ import { basename, join } from "node:path";
 import { type GuestKernel, guestKernel } from "./kernel.ts";
 import { buildModules } from "./modules.ts";
 import { writeSystemdSettings } from "./systemd.ts";
-import { buildAsset, C_FLAGS, CACHE, need, ROOT, run } from "./tools.ts";
+import { buildAsset, NATIVE, type Target } from "./target.ts";
+import { C_FLAGS, need, ROOT, run } from "./tools.ts";
 
 /** What the agent needs before it has a disk. The rest are in the asset `modules.zst`. */
 const EARLY_MODULES = /^(virtio_(mmio|blk|net|balloon)|ipvlan)\.ko/;
@@ -32,24 +33,24 @@ export function packInitramfs(tree: string): Buffer {
   return run(command, { cwd: tree, stdin: Buffer.from(names.join("\0")) });
 }
 
-export function staticBusybox(): string {
-  const busybox = need("/bin/busybox", "busybox-static");
+export function staticBusybox(target: Target = NATIVE): string {
+  const busybox = target.file("/bin/busybox", "busybox-static");
   // The package `busybox` has the same path, and needs a C library that no guest has.
   if (!Bun.spawnSync(["ldd", busybox]).success) return busybox;
   throw new Error(`${busybox} is not static: install the package busybox-static, or run install/bootstrap.sh`);
 }
 
-export async function buildGuest(): Promise<void> {
-  const kernel = guestKernel();
-  await buildAsset("kernel.zst", [kernel.bootable], async (output) => {
+export async function buildGuest(target: Target): Promise<void> {
+  const kernel = guestKernel(target);
+  await buildAsset(target, "kernel.zst", [kernel.bootable], async (output) => {
     await Bun.write(output, Bun.zstdCompressSync(readFileSync(kernel.bootable), { level: 9 }));
   });
 
-  await buildModules(kernel);
+  await buildModules(target, kernel);
 
   const folder = join(ROOT, "native-ffi/guest");
   const sources = readdirSync(folder).map((name) => join(folder, name));
-  const tools = { bash: need("/bin/bash-static", "bash-static"), busybox: staticBusybox() };
+  const tools = { bash: target.file("/bin/bash-static", "bash-static"), busybox: staticBusybox(target) };
   const inputs = [
     import.meta.path,
     join(import.meta.dir, "systemd.ts"),
@@ -57,13 +58,13 @@ export async function buildGuest(): Promise<void> {
     ...sources,
     ...Object.values(tools),
   ];
-  await buildAsset("initramfs.zst", inputs, async (output) => {
-    const tree = join(CACHE, "initramfs");
+  await buildAsset(target, "initramfs.zst", inputs, async (output) => {
+    const tree = join(target.cache, "initramfs");
     const bin = join(tree, "aenv/bin");
     rmSync(tree, { recursive: true, force: true });
     mkdirSync(bin, { recursive: true });
     const units = sources.filter((path) => path.endsWith(".c"));
-    run([need("musl-gcc", "musl-tools"), ...C_FLAGS, "-static", "-o", join(bin, "agent"), ...units]);
+    run([...target.muslGcc(), ...C_FLAGS, "-static", "-o", join(bin, "agent"), ...units]);
     symlinkSync("aenv/bin/agent", join(tree, "init"));
     for (const [name, path] of Object.entries(tools)) copyFileSync(path, join(bin, name));
     installModules(kernel, EARLY_MODULES, join(tree, "aenv"));
@@ -72,9 +73,9 @@ export async function buildGuest(): Promise<void> {
   });
 
   // An archive of its own, since few boots need it.
-  const e2fsck = need("e2fsck.static", "e2fsck-static");
-  await buildAsset("e2fsck.zst", [import.meta.path, e2fsck], async (output) => {
-    const tree = join(CACHE, "e2fsck");
+  const e2fsck = target.file("/sbin/e2fsck.static", "e2fsck-static");
+  await buildAsset(target, "e2fsck.zst", [import.meta.path, e2fsck], async (output) => {
+    const tree = join(target.cache, "e2fsck");
     cpSync(e2fsck, join(tree, "aenv/bin/e2fsck"));
     await Bun.write(output, Bun.zstdCompressSync(packInitramfs(tree), { level: 9 }));
   });

@@ -1,7 +1,8 @@
 /** Takes the guest kernel from the package manager, without installing it on the host. */
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { CACHE, need, run } from "./tools.ts";
+import { NATIVE, type Target } from "./target.ts";
+import { need, run } from "./tools.ts";
 
 export interface GuestKernel {
   release: string;
@@ -11,11 +12,10 @@ export interface GuestKernel {
   bootable: string;
 }
 
-const DEBIAN_ARCH: string = process.arch === "x64" ? "amd64" : process.arch;
 /** Debian 12, later Debian, Ubuntu 22.04 and later Ubuntu. The first that exists is used. */
-const META_PACKAGES: string[] = [
-  `linux-image-6.12-cloud-${DEBIAN_ARCH}`,
-  `linux-image-cloud-${DEBIAN_ARCH}`,
+const metaPackages = ({ debianArch }: Target): string[] => [
+  `linux-image-6.12-cloud-${debianArch}`,
+  `linux-image-cloud-${debianArch}`,
   "linux-image-virtual-hwe-22.04",
   "linux-image-virtual",
 ];
@@ -25,17 +25,19 @@ const BzImage = { setupSectors: 0x1f1, magic: 0x202, payloadOffset: 0x248, paylo
 /** By the first two bytes of a stream, in hex. */
 const UNPACKERS: Record<string, string> = { "28b5": "zstd", fd37: "xz", "1f8b": "gzip" };
 
-function dependencies(name: string, pattern: RegExp): string[] {
-  const listing = Bun.spawnSync([need("apt-cache", "apt"), "depends", "--important", name]).stdout.toString();
+function dependencies(target: Target, name: string, pattern: RegExp): string[] {
+  const command = [need("apt-cache", "apt"), ...target.aptOptions(), "depends", "--important", name];
+  const listing = Bun.spawnSync(command).stdout.toString();
   return [...listing.matchAll(/Depends: (\S+)/g)].map((match) => match[1] ?? "").filter((found) => pattern.test(found));
 }
 
-function kernelPackages(): string[] {
-  for (const meta of META_PACKAGES) {
-    const [image] = dependencies(meta, /^linux-image-\d/);
-    if (image) return [image, ...dependencies(image, /^linux-(modules|binary)-\d/)];
+function kernelPackages(target: Target): string[] {
+  const names = metaPackages(target);
+  for (const meta of names) {
+    const [image] = dependencies(target, meta, /^linux-image-\d/);
+    if (image) return [image, ...dependencies(target, image, /^linux-(modules|binary)-\d/)];
   }
-  throw new Error(`apt knows none of ${META_PACKAGES.join(", ")}: run \`apt-get update\`, or install/bootstrap.sh`);
+  throw new Error(`apt knows none of ${names.join(", ")}: run \`apt-get update\`, or install/bootstrap.sh`);
 }
 
 function uncompressed(image: Buffer): Buffer {
@@ -50,11 +52,11 @@ function uncompressed(image: Buffer): Buffer {
   return unpacker ? run([need(unpacker, unpacker === "xz" ? "xz-utils" : unpacker), "-dc"], { stdin: payload }) : image;
 }
 
-function download(tree: string): void {
+function download(target: Target, tree: string): void {
   const partial = `${tree}.partial`;
   rmSync(partial, { recursive: true, force: true });
   mkdirSync(partial, { recursive: true });
-  run([need("apt-get", "apt"), "-q", "download", ...kernelPackages()], { cwd: partial });
+  run([need("apt-get", "apt"), ...target.aptOptions(), "-q", "download", ...kernelPackages(target)], { cwd: partial });
   for (const archive of readdirSync(partial)) {
     run([need("dpkg-deb", "dpkg"), "-x", archive, "."], { cwd: partial });
     rmSync(join(partial, archive));
@@ -67,9 +69,9 @@ function download(tree: string): void {
 }
 
 /** Downloads the newest on first use. Remove `.cache/kernel` to move to a later one. */
-export function guestKernel(): GuestKernel {
-  const tree = join(CACHE, "kernel");
-  if (!existsSync(tree)) download(tree);
+export function guestKernel(target: Target = NATIVE): GuestKernel {
+  const tree = join(target.cache, "kernel");
+  if (!existsSync(tree)) download(target, tree);
   const [release = ""] = readdirSync(join(tree, "lib/modules"));
   return { release, tree, bootable: join(tree, "bootable") };
 }

@@ -2,6 +2,7 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { BuildMetafile, BunPlugin } from "bun";
+import { NATIVE } from "./target.ts";
 import { CACHE, ROOT, run } from "./tools.ts";
 
 /** Each platform as the release names it, with Bun's name for it and the npm package of Bun's executable. */
@@ -13,7 +14,7 @@ export const PLATFORMS = {
 } as const;
 export type Platform = keyof typeof PLATFORMS;
 
-export const HOST: Platform = process.arch === "x64" ? "linux-x86_64" : "linux-arm64";
+export const HOST: Platform = `linux-${NATIVE.arch}`;
 const RUNTIMES: string = join(CACHE, `bun-${Bun.version}`);
 
 /** Gets this version of Bun for the other platforms, which Bun's own client checks against the registry's digests. */
@@ -23,6 +24,11 @@ export function fetchRuntimes(): void {
   mkdirSync(RUNTIMES, { recursive: true });
   writeFileSync(join(RUNTIMES, "package.json"), JSON.stringify({ private: true, dependencies }));
   run([process.execPath, "install", "--silent", "--ignore-scripts", "--os=*", "--cpu=*"], { cwd: RUNTIMES });
+}
+
+/** The executable of Bun that a platform's binary is made from. */
+export function runtimeOf(platform: Platform): string {
+  return platform === HOST ? process.execPath : join(RUNTIMES, "node_modules", PLATFORMS[platform].runtime, "bin/bun");
 }
 
 /** Commands load the server's code by `import()`, and what they share with it by `import`. */
@@ -39,8 +45,7 @@ const withoutServer: BunPlugin = {
 };
 
 export async function compileCli(platform: Platform, outfile: string): Promise<BuildMetafile> {
-  const { target, runtime } = PLATFORMS[platform];
-  const executablePath = platform === HOST ? process.execPath : join(RUNTIMES, "node_modules", runtime, "bin/bun");
+  const [{ target }, executablePath] = [PLATFORMS[platform], runtimeOf(platform)];
   const { metafile } = await Bun.build({
     entrypoints: [join(ROOT, "cli/main.ts")],
     compile: { target, executablePath, outfile, autoloadDotenv: false, autoloadBunfig: false },

@@ -3,7 +3,8 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { VERSION } from "../../src/base/version.ts";
 import { guestKernel } from "./kernel.ts";
-import { need, ROOT, run } from "./tools.ts";
+import type { Target } from "./target.ts";
+import { ROOT } from "./tools.ts";
 
 const COMMON_LICENCES = "/usr/share/common-licenses";
 /** The system packages whose code is in the server, and as what. */
@@ -32,17 +33,17 @@ function sourceOf(name: string, version: string): string {
   return `Source: apt-get source ${name}=${version} on ${/^PRETTY_NAME="(.*)"/m.exec(system)?.[1]}, or ${page}`;
 }
 
-function systemPackage(name: string, what: string): string {
+function systemPackage(target: Target, name: string, what: string): string {
   const fields = ["source:Package", "source:Version", "Built-Using"].map((field) => `\${${field}}`).join("\n");
-  const [source = "", version = "", using = ""] = run(["dpkg-query", "-W", "-f", fields, name]).toString().split("\n");
+  const [source = "", version = "", using = ""] = target.query(name, fields).split("\n");
   const linked = [...using.matchAll(/(\S+) \(= (\S+)\)/g)].map(([, other = "", at = ""]) => sourceOf(other, at));
   const sources = [sourceOf(source, version), ...linked].join("\n");
-  return section(what, sources, read(need(`/usr/share/doc/${name}/copyright`, name)));
+  return section(what, sources, read(target.file(`/usr/share/doc/${name}/copyright`, name)));
 }
 
 /** The kernel's package is only unpacked, so dpkg does not know it. A signed one names its real source in its log. */
-function kernel(): string {
-  const { tree, release } = guestKernel();
+function kernel(target: Target): string {
+  const { tree, release } = guestKernel(target);
   const folder = join(tree, "usr/share/doc", `linux-image-${release}`);
   const [changelog = ""] = readdirSync(folder).filter((name) => name.startsWith("changelog"));
   const log = Buffer.from(Bun.gunzipSync(readFileSync(join(folder, changelog)))).toString("utf8", 0, 1000);
@@ -87,10 +88,10 @@ function npmPackages(inputs: string[]): string[] {
   });
 }
 
-/** `system` adds what only the server holds. */
-export function notices(inputs: string[], { system }: { system: boolean }): string {
-  const embedded = system
-    ? [kernel(), ...Object.entries(EMBEDDED).map(([name, what]) => systemPackage(name, what))]
+/** With a `server`, they include what only that holds. */
+export function notices(inputs: string[], server?: Target): string {
+  const embedded = server
+    ? [kernel(server), ...Object.entries(EMBEDDED).map(([name, what]) => systemPackage(server, name, what))]
     : [];
   const own = section(`aenv ${VERSION}`, read(ROOT, "LICENSE"));
   const text = [own, envdDeclarations(), ...embedded, bun(), ...npmPackages(inputs)].join("");

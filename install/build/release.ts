@@ -1,27 +1,36 @@
-/** `bun run release [--server-only] [--out FOLDER]`: makes a release's files from dist/aenv and the source. */
+/** `bun run release [--arch ARCH]... [--server-only] [--out FOLDER]`: makes a release's files from dist/aenv and the source. */
 import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { messageOf } from "../../src/base/errors.ts";
-import { compileCli, fetchRuntimes, HOST, PLATFORMS, type Platform } from "./release-cli.ts";
+import { compileCli, fetchRuntimes, PLATFORMS, type Platform, runtimeOf } from "./release-cli.ts";
 import { notices } from "./release-notices.ts";
-import { ASSETS, METAFILE, need, ROOT, run } from "./tools.ts";
+import { buildServer, metafileOf } from "./server.ts";
+import { assetOf, NATIVE, type Target, targetFor } from "./target.ts";
+import { need, ROOT, run } from "./tools.ts";
 
 const OUR_FILES = /^(aenv[-.].*|install\.sh|SHA256SUMS)$/;
 
 /** The host's programs take glibc from wherever they run, and a newer build machine can raise what they need. */
-function oldestGlibc(): string {
-  const programs = ["shim.so", "aenv-keeper", "aenv-ext4"].map((name) => join(ASSETS, name));
-  const headers = run([need("objdump", "binutils"), "-p", ...programs, process.execPath]).toString();
+function oldestGlibc(targets: Target[]): string {
+  const programs = targets.flatMap((target) => [
+    ...["shim.so", "aenv-keeper", "aenv-ext4"].map((name) => assetOf(target, name)),
+    runtimeOf(`linux-${target.arch}`),
+  ]);
+  const headers = run([need("objdump", "binutils"), "-p", ...programs]).toString();
   return `2.${Math.max(...[...headers.matchAll(/GLIBC_2\.(\d+)/g)].map(([, minor]) => Number(minor)))}`;
 }
 
-function installScript(): string {
+function publishedAt(): string {
   const url = process.env.AENV_RELEASE_URL?.trim() ?? "";
   if (url && !/^(https?|file):\/\/[^\s']+$/.test(url)) throw new Error(`AENV_RELEASE_URL is not a URL: ${url}`);
+  return url;
+}
+
+function installScript(url: string, targets: Target[]): string {
   return readFileSync(join(ROOT, "install/install.sh"), "utf8")
     .replace(/^PUBLISHED_AT=.*/m, () => `PUBLISHED_AT='${url}'`)
-    .replace(/^OLDEST_GLIBC=.*/m, `OLDEST_GLIBC=${oldestGlibc()}`);
+    .replace(/^OLDEST_GLIBC=.*/m, `OLDEST_GLIBC=${oldestGlibc(targets)}`);
 }
 
 function empty(folder: string): void {
@@ -32,29 +41,36 @@ function empty(folder: string): void {
   mkdirSync(folder, { recursive: true });
 }
 
-async function release(folder: string, serverOnly: boolean): Promise<void> {
-  const script = installScript();
+async function addServer(folder: string, target: Target): Promise<void> {
+  const name = `aenv-linux-${target.arch}`;
+  copyFileSync(target === NATIVE ? join(NATIVE.dist, "aenv") : await buildServer(target), join(folder, name));
+  const bundled = Object.keys(JSON.parse(readFileSync(metafileOf(target), "utf8")).inputs);
+  writeFileSync(join(folder, `${name}.NOTICES.txt`), notices(bundled, target));
+}
+
+async function release(folder: string, targets: Target[], serverOnly: boolean): Promise<void> {
+  const url = publishedAt();
   empty(folder);
-  writeFileSync(join(folder, "install.sh"), script, { mode: 0o755 });
+  for (const target of targets) await addServer(folder, target);
+  writeFileSync(join(folder, "install.sh"), installScript(url, targets), { mode: 0o755 });
   copyFileSync(join(ROOT, "install/aenv.service"), join(folder, "aenv.service"));
-  copyFileSync(join(ROOT, "dist/aenv"), join(folder, `aenv-${HOST}`));
-  const bundled = Object.keys(JSON.parse(readFileSync(METAFILE, "utf8")).inputs);
-  writeFileSync(join(folder, `aenv-${HOST}.NOTICES.txt`), notices(bundled, { system: true }));
   if (!serverOnly) {
     fetchRuntimes();
     const inputs: string[] = [];
     for (const platform of Object.keys(PLATFORMS) as Platform[]) {
       inputs.push(...Object.keys((await compileCli(platform, join(folder, `aenv-cli-${platform}`))).inputs));
     }
-    writeFileSync(join(folder, "aenv-cli.NOTICES.txt"), notices(inputs, { system: false }));
+    writeFileSync(join(folder, "aenv-cli.NOTICES.txt"), notices(inputs));
   }
   writeFileSync(join(folder, "SHA256SUMS"), run(["sha256sum", ...readdirSync(folder).sort()], { cwd: folder }));
 }
 
 try {
-  const { values } = parseArgs({ options: { out: { type: "string" }, "server-only": { type: "boolean" } } });
+  const { values } = parseArgs({
+    options: { arch: { type: "string", multiple: true }, out: { type: "string" }, "server-only": { type: "boolean" } },
+  });
   const folder = resolve(values.out ?? join(ROOT, "dist/release"));
-  await release(folder, values["server-only"] ?? false);
+  await release(folder, (values.arch ?? [NATIVE.arch]).map(targetFor), values["server-only"] ?? false);
   console.log(`Made a release in ${folder}`);
 } catch (error) {
   console.error(`The release failed: ${error instanceof AggregateError ? error.errors.join("\n") : messageOf(error)}`);

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 
 export const ROOT: string = join(import.meta.dir, "../..");
@@ -6,8 +6,6 @@ export const ROOT: string = join(import.meta.dir, "../..");
 export const ASSETS: string = join(ROOT, "dist/assets");
 /** Downloads and intermediate files, kept between builds. */
 export const CACHE: string = join(ROOT, ".cache");
-/** Lists the source files that went into dist/aenv. */
-export const METAFILE: string = join(CACHE, "aenv.meta.json");
 
 export const C_FLAGS: string[] = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-s"];
 
@@ -19,24 +17,9 @@ export function run(command: string[], options: { cwd?: string; stdin?: Uint8Arr
 }
 
 /** Finds a program, or a file by absolute path, or names the system package that brings it. */
-export function need(what: string, systemPackage: string): string {
+export function need(what: string, systemPackage: string, script = "install/bootstrap.sh"): string {
   const PATH = `${process.env.PATH}:/usr/sbin:/sbin`;
   const found = what.startsWith("/") ? existsSync(what) && what : Bun.which(what, { PATH });
-  if (!found) throw new Error(`${what} is missing: install the package ${systemPackage}, or run install/bootstrap.sh`);
+  if (!found) throw new Error(`${what} is missing: install the package ${systemPackage}, or run ${script}`);
   return found;
-}
-
-/** Calls `make` with the path of the asset `name`, unless it was already made from these same input files. */
-export async function buildAsset(
-  name: string,
-  inputs: string[],
-  make: (output: string) => void | Promise<void>,
-): Promise<void> {
-  const output = join(ASSETS, name);
-  const stamp = join(CACHE, `${name}.stamp`);
-  const digest = inputs.map((input) => Bun.hash(readFileSync(input))).join();
-  if (existsSync(output) && existsSync(stamp) && readFileSync(stamp, "utf8") === digest) return;
-  for (const folder of [ASSETS, CACHE]) mkdirSync(folder, { recursive: true });
-  await make(output);
-  writeFileSync(stamp, digest);
 }
