@@ -71,8 +71,6 @@ static _Noreturn void run_child(struct child *child) {
  * glibc has no wrapper for clone3, and the child cannot return through `syscall`. Negative if this host cannot.
  */
 static long start_in_cgroup(struct child *child) {
-  long result = -ENOSYS;
-#ifdef __x86_64__
   int cgroup = open_unified_cgroup(child->plan);
   if (cgroup < 0) return -ENOENT;
   _Alignas(16) char stack[CHILD_STACK];
@@ -82,12 +80,22 @@ static long start_in_cgroup(struct child *child) {
                                .stack_size = sizeof stack,
                                .cgroup = cgroup};
   child->born_in_cgroup = true;
+#if defined(__x86_64__)
+  long result;
   __asm__ volatile("syscall; test %%rax, %%rax; jnz 1f; mov %%rdx, %%rdi; call *%%rbx; 1:"
                    : "=a"(result)
                    : "a"((long)SYS_clone3), "D"(&request), "S"(sizeof request), "d"(child), "b"(run_child)
                    : "rcx", "r11", "memory", "cc");
-  close(cgroup);
+#elif defined(__aarch64__)
+  register long first __asm__("x0") = (long)&request, second __asm__("x1") = sizeof request;
+  register long number __asm__("x8") = SYS_clone3;
+  __asm__ volatile("svc #0; cbnz x0, 1f; mov x0, %[child]; blr %[run]; 1:"
+                   : "+&r"(first)
+                   : "r"(second), "r"(number), [child] "r"(child), [run] "r"(run_child)
+                   : "x30", "memory", "cc");
+  long result = first;
 #endif
+  close(cgroup);
   child->born_in_cgroup = result > 0;
   return result;
 }

@@ -12,6 +12,7 @@ interface Libc {
   getrlimit(resource: number, softAndHard: BigUint64Array): number;
   setrlimit(resource: number, softAndHard: BigUint64Array): number;
   memfd_create(name: Buffer, flags: number): number;
+  getpagesize(): number;
 }
 
 function libc(): Libc {
@@ -19,7 +20,12 @@ function libc(): Libc {
     getrlimit: { args: ["i32", "ptr"], returns: "i32" },
     setrlimit: { args: ["i32", "ptr"], returns: "i32" },
     memfd_create: { args: ["ptr", "u32"], returns: "i32" },
+    getpagesize: { args: [], returns: "i32" },
   }).symbols;
+}
+
+export function pageBytes(): number {
+  return libc().getpagesize();
 }
 
 /** Raises this process's limit of open files, which its children inherit, if it may. Returns the limit that holds. */

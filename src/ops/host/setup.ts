@@ -1,12 +1,13 @@
 import { existsSync } from "node:fs";
 import { totalmem } from "node:os";
 import { join } from "node:path";
-import { messageOf } from "../../base/errors.ts";
+import { AenvError, messageOf } from "../../base/errors.ts";
 import type { Logger } from "../../base/log.ts";
 import { CONTROL_PATH } from "../../storage/block/ublk/abi.ts";
 import { KSM_PROBLEMS, ksmState, startKsm } from "./ksm.ts";
-import { raiseOpenFiles } from "./libc.ts";
+import { pageBytes, raiseOpenFiles } from "./libc.ts";
 import { describeLow, FILES_PER_SANDBOX, lowLimits, raiseLimits, sandboxesFor } from "./limits.ts";
+import { pageSizeProblem } from "./page-size.ts";
 import { guardUdev, HIDDEN_UDEV, udevState } from "./udev.ts";
 
 export interface Host {
@@ -15,7 +16,7 @@ export interface Host {
   reloadUdev?: () => Promise<void>;
 }
 
-/** Sets up what a server needs of its host. What the host does not allow is a warning, and never stops the server. */
+/** Sets up what a server needs of its host. What the host does not allow is a warning. Only a wrong page size stops it. */
 export class HostSetup {
   private readonly sandboxes: number;
 
@@ -28,6 +29,8 @@ export class HostSetup {
 
   /** Before the storage daemon starts, which inherits the limit of open files and makes the devices. */
   async begin({ ublk, pageMerging }: { ublk: boolean; pageMerging?: boolean }): Promise<void> {
+    const unfit = pageSizeProblem(pageBytes());
+    if (unfit) throw new AenvError("unsupported", `${unfit.text}: ${unfit.fix}`);
     this.raise();
     const wanted = FILES_PER_SANDBOX * this.sandboxes;
     const files = raiseOpenFiles(wanted);

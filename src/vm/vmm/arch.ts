@@ -14,10 +14,8 @@ export const QEMU_PACKAGE: string = X86 ? "qemu-system-x86" : "qemu-system-arm";
 export const RAM_PROBE: { address: number; offset: number } = X86
   ? { address: 0x100000, offset: 0x100000 }
   : { address: 0x40000000, offset: 0 };
-/** The pages in which Firecracker tells a guest that it was restored. The guest's kernel keeps nothing there. */
-export const SYSTEM_PAGES: { first: number; count: number } = X86
-  ? { first: 0x9f, count: 0xe0 - 0x9f }
-  : { first: 0, count: 0x200 };
+/** The pages in which Firecracker tells an x86 guest that it was restored. The guest's kernel keeps nothing there. */
+export const SYSTEM_PAGES: { first: number; count: number } = { first: 0x9f, count: 0xe0 - 0x9f };
 /** What Firecracker reads of the host's CPU. */
 export const CPU_DESCRIPTION: string[] = X86 ? [] : ["/sys/devices/system/cpu/cpu0"];
 
@@ -30,19 +28,22 @@ function tscKilohertz(): number {
   return Math.round(Number(cpuinfo("bogomips")) * 500);
 }
 
-/** As much of the host's CPU as a snapshot depends on. */
+/** As much of the host's CPU as a snapshot depends on. The first word is the vendor. */
 export function cpuModel(accelerator: Accelerator): string {
   if (accelerator === "tcg")
     return X86 ? `an emulated CPU at ${(tscKilohertz() / 1e6).toFixed(1)} GHz` : "an emulated CPU";
-  if (!X86) return `CPU ${cpuinfo("CPU implementer")}:${cpuinfo("CPU part")}`;
+  if (!X86) return `implementer-${cpuinfo("CPU implementer")} part ${cpuinfo("CPU part")}`;
   return `${cpuinfo("vendor_id")} family ${cpuinfo("cpu family")} model ${cpuinfo("model")}`;
 }
 
 /** Snapshots depend on these: a change needs a new manifest version. */
 export function qemuMachine(accelerator: Accelerator): { machine: string; cpu: string } {
-  // Five-level page tables only slow emulation down.
-  const emulated = X86 ? "max,la57=off" : "max,pauth=off";
-  return { machine: X86 ? "microvm,acpi=on" : "virt,gic-version=max", cpu: accelerator === "kvm" ? "host" : emulated };
+  // Five-level page tables only slow emulation down. On arm64, `max` and plain `virt` change with each version of QEMU.
+  const emulated = X86 ? "max,la57=off" : "neoverse-n1";
+  return {
+    machine: X86 ? "microvm,acpi=on" : "virt-7.1,gic-version=max",
+    cpu: accelerator === "kvm" ? "host" : emulated,
+  };
 }
 
 export function kernelCommandLine({ kind, accelerator }: VmmIdentity): string {
