@@ -6,7 +6,7 @@
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, renameSync, rmSync, statSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { findProgram } from "../src/base/programs.ts";
-import { whyNoKvm } from "../src/vm/vmm/select.ts";
+import { whyNoKvm } from "../src/vm/vmm/kvm.ts";
 import { flagsWithout, LEFT_OUT } from "./lab/left-out.ts";
 import { ISOLATED, report, runFiles } from "./runner.ts";
 import { BINARY, THOROUGH } from "./support/host.ts";
@@ -38,6 +38,7 @@ const SUITES = [
   "tests/e2e/operation.test.ts",
   "tests/e2e/hostile-guest.test.ts",
   "tests/e2e/firecracker.test.ts",
+  "tests/e2e/pvm.test.ts",
 ];
 const SEEDS = join(CACHE, "firecracker-seeds");
 const DAY_MS = 86_400_000;

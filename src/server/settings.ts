@@ -80,7 +80,8 @@ export const SETTINGS = {
   },
   kernel: {
     env: "AENV_KERNEL",
-    description: "An uncompressed guest kernel, with virtio-mmio, -blk and -net built in, to use for new templates",
+    description:
+      "An uncompressed guest kernel, with virtio-mmio, -blk and -net built in, to use for new templates. PVM needs one",
     parse: path,
   },
   sdkInit: {

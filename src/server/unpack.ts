@@ -1,9 +1,10 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { assetPath } from "../base/assets.ts";
 import { AenvError } from "../base/errors.ts";
 import { writeDurably } from "../base/files.ts";
 import { programInMemory } from "../ops/host/libc.ts";
+import { whyBadKernel } from "../vm/vmm/kernel-file.ts";
 import type { BootFiles } from "../vm/vmm/vmm.ts";
 
 export interface Unpacked extends BootFiles {
@@ -15,8 +16,8 @@ export interface Unpacked extends BootFiles {
  * goes into the folder, which may be `noexec`.
  */
 export async function unpackAssets(folder: string, ownKernel: string | undefined): Promise<Unpacked> {
-  if (ownKernel && !existsSync(ownKernel))
-    throw new AenvError("invalid", `AENV_KERNEL names ${ownKernel}, which does not exist`);
+  const problem = ownKernel && (await whyBadKernel(ownKernel));
+  if (problem) throw new AenvError("invalid", problem);
   mkdirSync(folder, { recursive: true });
   const stale = new Set(readdirSync(folder));
   // From the build, since reading the files themselves would keep them in this process's memory.

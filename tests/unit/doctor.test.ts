@@ -10,7 +10,9 @@ const HEALTHY = {
   packageManager: "apt-get",
   missing: [],
   cpuFlags: ["vmx"],
+  pageBytes: 4096,
   kvm: { pvm: false },
+  guestKernel: {},
   firecracker: { version: "1.16.1", jailer: "/usr/local/bin/jailer" },
   qemu: { version: "10.0.3" },
   ioUringDisabled: false,
@@ -24,6 +26,7 @@ const HEALTHY = {
   store: { url: "s3://bucket/aenv", inHome: false },
 };
 const NO_KVM = { missing: ["/dev/kvm"], kvm: { pvm: false, problem: "there is no /dev/kvm" } };
+const PVM = { kvm: { pvm: true }, settings: { ...SETTINGS, kernel: "/boot/vmlinux-pvm" } };
 const MERGING = { ...SETTINGS, pageMerging: "on" };
 const BROKEN = { problem: "it is broken" };
 const LOW = { name: "vm.max_map_count", value: 1, wanted: 2, effect: "it hurts", fix: "sudo sysctl it" };
@@ -42,8 +45,18 @@ const HOSTS = {
   "virtualisation is off": [{ ...NO_KVM, cpuFlags: [] }, { kvm: /^warn.*firmware/ }],
   "PVM, even without root": [
     { root: false, kvm: { pvm: true, problem: "it is PVM" } },
-    { kvm: /^warn.*guest kernel and a Firecracker that were built for PVM.*emulated/, nftables: /^skip/ },
+    { kvm: /^warn.*emulated.*guest kernel and a Firecracker that were built for PVM/, nftables: /^skip/ },
   ],
+  "PVM with its kernel and Firecracker": [PVM, { kvm: /^warn.*has not been run on.*unless Firecracker boots/ }],
+  "PVM with its kernel alone": [
+    { ...PVM, firecracker: BROKEN },
+    { kvm: /^warn/, vmm: /^warn QEMU 10.0.3, emulating.*it is broken.*AENV_FIRECRACKER_BIN/ },
+  ],
+  "a wrong guest kernel": [
+    { settings: PVM.settings, guestKernel: BROKEN },
+    { guest: /^fail it is broken.*AENV_KERNEL/ },
+  ],
+  "pages of 64 KiB": [{ pageBytes: 65536 }, { kernel: /^fail.*pages of 64 KiB.*4K_PAGES/ }],
   "no KVM and no QEMU, on arm64 with dnf": [
     { ...NO_KVM, cpuFlags: [], arch: "aarch64", packageManager: "dnf", qemu: BROKEN },
     { kvm: /^warn.*bare metal/, vmm: /^fail.*sudo dnf install qemu-system-aarch64-core$/ },

@@ -16,9 +16,12 @@ import { slotRules } from "../../vm/network/slot-rules.ts";
 import { NetworkTools } from "../../vm/network/tools.ts";
 import { ARCH } from "../../vm/vmm/arch.ts";
 import { ownCgroups } from "../../vm/vmm/cgroups.ts";
-import { findFirecracker, findQemu, whyNoKvm } from "../../vm/vmm/select.ts";
+import { whyBadKernel } from "../../vm/vmm/kernel-file.ts";
+import { examineKvm } from "../../vm/vmm/kvm.ts";
+import { findFirecracker, findQemu } from "../../vm/vmm/select.ts";
 import type { Vmm } from "../../vm/vmm/vmm.ts";
 import { ksmState } from "../host/ksm.ts";
+import { pageBytes } from "../host/libc.ts";
 import { canRaise, lowLimits, sandboxesFor } from "../host/limits.ts";
 import { udevState } from "../host/udev.ts";
 import { type DoctorSettings, type Finding, type HostFacts, PACKAGES } from "./facts.ts";
@@ -121,13 +124,15 @@ async function factsOf(config: DoctorSettings): Promise<HostFacts> {
     root,
     arch: ARCH,
     kernel: release(),
+    pageBytes: pageBytes(),
     packageManager: (["apt-get", "dnf"] as const).find(findProgram),
     missing: [
       ...Object.keys(PACKAGES).filter((name) => !findProgram(name)),
       ...DEVICES.filter((path) => !existsSync(path)),
     ],
     cpuFlags: /^flags\s*: (.*)$/m.exec(text("/proc/cpuinfo"))?.[1]?.split(" ") ?? [],
-    kvm: { pvm: existsSync("/sys/module/kvm_pvm"), problem: whyNoKvm(shim) },
+    kvm: examineKvm(shim, config),
+    guestKernel: { problem: config.kernel && (await whyBadKernel(config.kernel)) },
     firecracker,
     qemu,
     ioUringDisabled: text("/proc/sys/kernel/io_uring_disabled").trim() === "2",

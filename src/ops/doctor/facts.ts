@@ -1,3 +1,4 @@
+import type { Kvm } from "../../vm/vmm/kvm.ts";
 import type { VmmChoice } from "../../vm/vmm/select.ts";
 import type { KsmState } from "../host/ksm.ts";
 import type { LowLimit } from "../host/limits.ts";
@@ -17,11 +18,14 @@ export interface HostFacts {
   arch: string;
   /** As `uname -r` prints it. */
   kernel: string;
+  pageBytes: number;
   packageManager?: "apt-get" | "dnf";
   /** Those of the programs and devices that aenv uses which are absent. */
   missing: string[];
   cpuFlags: string[];
-  kvm: { pvm: boolean; problem?: string };
+  kvm: Kvm;
+  /** What is wrong with the file that AENV_KERNEL names. */
+  guestKernel: { problem?: string };
   firecracker: { version?: string; jailer?: string; problem?: string };
   qemu: { version?: string; problem?: string };
   ioUringDisabled: boolean;

@@ -1,8 +1,9 @@
 /** What a host's facts mean for speed and isolation, and what to do about them. */
+import { pageSizeProblem } from "../host/page-size.ts";
 import { HIDDEN_UDEV } from "../host/udev.ts";
 import { bursts, limits, merging, nx } from "./capacity.ts";
 import { type Finding, type HostFacts, installing, kernelIsAtLeast, NEEDS_ROOT, type Verdict } from "./facts.ts";
-import { cgroups, jailer, kvm, vmm } from "./virtualisation.ts";
+import { cgroups, guest, jailer, kvm, vmm } from "./virtualisation.ts";
 
 /** The first with `mount_setattr`, of which each VMM's jail is built. */
 const OLDEST_KERNEL = "5.12";
@@ -21,6 +22,8 @@ function loading(module: string): string {
 }
 
 function kernel(host: HostFacts): Verdict {
+  const unfit = pageSizeProblem(host.pageBytes);
+  if (unfit) return { level: "fail", ...unfit };
   if (kernelIsAtLeast(host, OLDEST_KERNEL)) return { level: "ok", text: `Linux ${host.kernel}` };
   return { level: "fail", text: `Linux ${host.kernel} is too old to jail a VMM`, fix: upgrading(host, OLDEST_KERNEL) };
 }
@@ -110,6 +113,7 @@ const CHECKS = {
   kernel,
   kvm,
   vmm,
+  guest,
   jailer,
   cgroups,
   bursts,

@@ -1,13 +1,16 @@
 /** What will run the guests, and how well it confines them. */
+import { whyNotPvm } from "../../vm/vmm/kvm.ts";
 import { type HostFacts, installing, NEEDS_ROOT, type Verdict } from "./facts.ts";
 
 const EMULATED = "Guests are emulated: about 20 times slower, and with no security boundary";
 const GET_FIRECRACKER =
   "run install.sh again, or put Firecracker's official release, with its jailer, in /usr/local/bin";
+const USE_PVM =
+  "set AENV_KERNEL and AENV_FIRECRACKER_BIN to a guest kernel and a Firecracker that were built for PVM, and AENV_VMM to auto";
 
 /** A device that only root may open is taken to work. */
-export function hasKvm({ kvm, root, missing }: HostFacts): boolean {
-  return !kvm.problem || (!root && !kvm.pvm && !missing.includes("/dev/kvm"));
+export function hasKvm({ kvm, root, missing, settings }: HostFacts): boolean {
+  return !kvm.problem || (!root && !(kvm.pvm && whyNotPvm(settings)) && !missing.includes("/dev/kvm"));
 }
 
 function usesFirecracker(host: HostFacts): boolean {
@@ -24,10 +27,12 @@ function gettingKvm({ missing, cpuFlags, arch }: HostFacts): string {
 
 export function kvm(host: HostFacts): Verdict {
   const { pvm, problem } = host.kvm;
+  if (pvm && problem && !hasKvm(host))
+    return { level: "warn", text: `Not usable: ${problem}. ${EMULATED}`, fix: USE_PVM };
   if (pvm) {
-    const needs = "a guest kernel and a Firecracker that were built for PVM, which aenv has not been run with";
-    const fix = "use bare metal, or a VM with nested virtualisation";
-    return { level: "warn", text: `/dev/kvm is PVM. It needs ${needs}. ${EMULATED}`, fix };
+    const text =
+      "/dev/kvm is PVM, which aenv has not been run on. Guests are emulated unless Firecracker boots AENV_KERNEL";
+    return { level: "warn", text, fix: 'start the server, and see its line "Using" in the log' };
   }
   if (!problem) {
     const nested = host.cpuFlags.includes("hypervisor") ? ". It is nested, so page faults and starts cost more" : "";
@@ -39,20 +44,32 @@ export function kvm(host: HostFacts): Verdict {
 
 export function vmm(host: HostFacts): Verdict {
   const { settings, firecracker, qemu, arch } = host;
-  if (usesFirecracker(host)) return { level: "ok", text: `Firecracker ${firecracker.version} on KVM` };
+  const { pvm } = host.kvm;
+  const getFirecracker = pvm ? USE_PVM : GET_FIRECRACKER;
+  if (usesFirecracker(host))
+    return { level: "ok", text: `Firecracker ${firecracker.version} on ${pvm ? "PVM" : "KVM"}` };
   if (settings.vmm === "firecracker") {
-    if (hasKvm(host)) return { level: "fail", text: `${firecracker.problem}`, fix: GET_FIRECRACKER };
+    if (hasKvm(host)) return { level: "fail", text: `${firecracker.problem}`, fix: getFirecracker };
     return { level: "fail", text: "AENV_VMM is firecracker, which needs KVM", fix: "set AENV_VMM=auto to emulate" };
   }
   const preferred = hasKvm(host) && settings.vmm === "auto";
   if (qemu.problem) {
-    const fix = preferred ? GET_FIRECRACKER : installing(host, [`qemu-system-${arch}`]);
+    const fix = preferred ? getFirecracker : installing(host, [`qemu-system-${arch}`]);
     return { level: "fail", text: `No VMM can run: ${preferred ? firecracker.problem : qemu.problem}`, fix };
   }
   if (!hasKvm(host)) return { level: "ok", text: `QEMU ${qemu.version}, emulating` };
+  if (pvm) return { level: "warn", text: `QEMU ${qemu.version}, emulating. ${firecracker.problem}`, fix: USE_PVM };
   if (!preferred) return { level: "ok", text: `QEMU ${qemu.version} on KVM, as AENV_VMM says` };
   const text = `QEMU ${qemu.version} on KVM, which gives guests more to attack than Firecracker. ${firecracker.problem}`;
   return { level: "warn", text, fix: GET_FIRECRACKER };
+}
+
+export function guest({ settings, guestKernel: { problem }, root }: HostFacts): Verdict | undefined {
+  if (!settings.kernel) return undefined;
+  if (!problem) return { level: "ok", text: `Guests boot ${settings.kernel}, which the server tries when it starts` };
+  return root
+    ? { level: "fail", text: problem, fix: "correct AENV_KERNEL, or unset it" }
+    : { ...NEEDS_ROOT, text: problem };
 }
 
 export function jailer(host: HostFacts): Verdict | undefined {

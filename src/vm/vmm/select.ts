@@ -1,55 +1,28 @@
 /** Finds the VMMs that this host could run. */
 
-import { ptr } from "bun:ffi";
-import { closeSync, existsSync, openSync } from "node:fs";
 import { release } from "node:os";
 import { resolve } from "node:path";
-import { Descriptor, type Shim } from "../../../native-ffi/shim/shim.ts";
-import { AenvError, codeOf, kindOf, messageOf } from "../../base/errors.ts";
+import type { Shim } from "../../../native-ffi/shim/shim.ts";
+import { AenvError, kindOf, messageOf } from "../../base/errors.ts";
 import { findProgram } from "../../base/programs.ts";
 import type { VmmIdentity } from "../../db/manifest.ts";
 import { ARCH, cpuModel, QEMU_PACKAGE, QEMU_PROGRAM } from "./arch.ts";
-import { readFeatures } from "./cpu-features.ts";
 import { type CpuTemplate, readCpuTemplate } from "./firecracker/cpu-template.ts";
 import { Firecracker } from "./firecracker/driver.ts";
+import { type Attempt, attemptsOn, examineKvm, isPvmHost, type KvmChoice, kvmFeatures } from "./kvm.ts";
 import { firecrackerProgram, qemuProgram } from "./programs.ts";
 import { Qemu } from "./qemu/driver.ts";
-import type { Vmm } from "./vmm.ts";
+import { onPvm, type Vmm } from "./vmm.ts";
 
-const KVM_CREATE_VM = 0xae01;
-const KVM_GET_SUPPORTED_CPUID = 0xc008ae05;
 /** The first with free-page reporting, and with right Diff snapshots of guests over 3 GiB. */
 const OLDEST_FIRECRACKER = "1.14.2";
 /** These advance kvm-clock at a restore, so a guest's monotonic clock jumps. Each with the release that mends it. */
 const CLOCK_JUMPS: Record<string, string> = { "1.14.2": "1.14.4", "1.14.3": "1.14.4", "1.15.0": "1.15.1" };
 
-export interface VmmChoice {
-  vmm: "auto" | "firecracker" | "qemu";
+export interface VmmChoice extends KvmChoice {
   firecrackerBin: string;
   jailerBin?: string;
   cpuTemplate?: string;
-}
-
-/** Why KVM cannot be used, as far as that shows without booting a guest. */
-export function whyNoKvm(shim: Shim): string | undefined {
-  if (existsSync("/sys/module/kvm_pvm")) return "/dev/kvm is PVM, which cannot run a stock guest kernel";
-  try {
-    using kvm = new Descriptor(openSync("/dev/kvm", "r+"));
-    closeSync(shim.call("ioctl", kvm.fd, KVM_CREATE_VM, 0));
-    return undefined;
-  } catch (error) {
-    return codeOf(error) === "ENOENT" ? "there is no /dev/kvm" : `/dev/kvm does not work (${messageOf(error)})`;
-  }
-}
-
-/** Undefined where KVM has no such list, as on arm64. */
-function kvmFeatures(shim: Shim): string | undefined {
-  try {
-    using kvm = new Descriptor(openSync("/dev/kvm", "r+"));
-    return readFeatures((table) => shim.call("ioctl", kvm.fd, KVM_GET_SUPPORTED_CPUID, ptr(table)));
-  } catch {
-    return undefined;
-  }
 }
 
 async function identify(
@@ -65,7 +38,8 @@ async function identify(
   if (!version)
     throw new AenvError("invalid", `${program} is not ${kind}: its --version says "${output.split("\n")[0]}"`);
   const host = accelerator === "kvm" && { features: kvmFeatures(shim), kernel: /^\d+\.\d+/.exec(release())?.[0] };
-  return { kind, version, accelerator, arch: ARCH, cpu: cpuModel(accelerator), ...host };
+  const cpu = host && isPvmHost() ? onPvm(cpuModel(accelerator)) : cpuModel(accelerator);
+  return { kind, version, accelerator, arch: ARCH, cpu, ...host };
 }
 
 export async function findFirecracker(
@@ -107,22 +81,23 @@ export async function findQemu(shim: Shim, accelerator: VmmIdentity["accelerator
 
 /** The VMMs to try, best first, and why better ones are out. Throws if there is none. */
 export async function candidateVmms(shim: Shim, choice: VmmChoice): Promise<{ vmms: Vmm[]; passedOver: string[] }> {
-  const noKvm = whyNoKvm(shim);
+  const kvm = examineKvm(shim, choice);
+  const noKvm = kvm.problem;
   const template = choice.cpuTemplate === undefined ? undefined : await readCpuTemplate(choice.cpuTemplate);
-  const finders: (() => Promise<Vmm>)[] = [];
-  if (!noKvm && choice.vmm !== "qemu")
-    finders.push(() => findFirecracker(shim, choice.firecrackerBin, choice.jailerBin, template));
-  if (!noKvm && choice.vmm !== "firecracker") finders.push(() => findQemu(shim, "kvm"));
-  if (choice.vmm !== "firecracker") finders.push(() => findQemu(shim, "tcg"));
+  const attempts = attemptsOn(kvm, choice);
+  const find = ({ kind, accelerator }: Attempt): Promise<Vmm> =>
+    kind === "qemu"
+      ? findQemu(shim, accelerator)
+      : findFirecracker(shim, choice.firecrackerBin, choice.jailerBin, template);
 
   const vmms: Vmm[] = [];
   const passedOver = new Set(noKvm ? [noKvm] : []);
-  for (const find of finders) {
-    await find().then(
+  for (const attempt of attempts) {
+    await find(attempt).then(
       (vmm) => vmms.push(vmm),
       (error: unknown) => {
         // This host may have snapshots of that Firecracker's, which going on with QEMU would strand.
-        if (find === finders[0] && kindOf(error) === "unsupported") throw error;
+        if (attempt === attempts[0] && kindOf(error) === "unsupported") throw error;
         if (vmms.length === 0) passedOver.add(messageOf(error));
       },
     );

@@ -129,9 +129,25 @@ export interface Vmm {
   adopt(folder: string, machine: Machine, process: Child): Promise<Vm>;
 }
 
-export function describeVmm({ kind, version, accelerator }: VmmIdentity): string {
+const PVM_MARK = "/PVM";
+
+/**
+ * PVM's guests run only on PVM, and the reverse. The mark goes on the CPU's vendor, which every release of aenv compares,
+ * even under a CPU template.
+ */
+export function onPvm(cpu: string): string {
+  return cpu.replace(/^\S*/, (vendor) => vendor + PVM_MARK);
+}
+
+export function isOnPvm({ cpu }: VmmIdentity): boolean {
+  return cpu.includes(PVM_MARK);
+}
+
+export function describeVmm(identity: VmmIdentity): string {
+  const { kind, version, accelerator } = identity;
   const name = kind === "qemu" ? "QEMU" : "Firecracker";
-  return `${name} ${version} ${accelerator === "kvm" ? "on KVM" : "with an emulated CPU"}`;
+  const runs = accelerator === "tcg" ? "with an emulated CPU" : isOnPvm(identity) ? "on PVM" : "on KVM";
+  return `${name} ${version} ${runs}`;
 }
 
 /** Its major and minor version. */
@@ -148,7 +164,8 @@ export function whyIncompatible(origin: VmmIdentity, host: VmmIdentity): string 
   const order = Bun.semver.order(`${release(host.version)}.0`, `${release(origin.version)}.0`);
   // QEMU reads the state of its earlier versions. Firecracker's format changes with most releases.
   const readable = host.kind === "qemu" ? order >= 0 : order === 0;
-  if (origin.kind !== host.kind || origin.accelerator !== host.accelerator || !readable) {
+  const runsAlike = origin.accelerator === host.accelerator && isOnPvm(origin) === isOnPvm(host);
+  if (origin.kind !== host.kind || !runsAlike || !readable) {
     return `it was taken with ${describeVmm(origin)}, and this host runs ${describeVmm(host)}`;
   }
   if (origin.kernel && host.kernel && Bun.semver.order(`${host.kernel}.0`, `${origin.kernel}.0`) < 0) {

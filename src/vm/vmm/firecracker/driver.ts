@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Child } from "../../../../native-ffi/shim/child.ts";
 import type { Shim } from "../../../../native-ffi/shim/shim.ts";
@@ -16,11 +16,11 @@ import {
   type IdleVmm,
   type MemoryPatch,
   type Program,
-  release,
   type Vm,
   type Vmm,
   type VmSite,
 } from "../vmm.ts";
+import { type Abilities, abilitiesOf } from "./abilities.ts";
 import { API_SOCKET, FirecrackerApi } from "./api.ts";
 import { type ClockSupport, GuestClocks } from "./clocks.ts";
 import type { CpuTemplate } from "./cpu-template.ts";
@@ -29,24 +29,25 @@ import { blockSigpipe } from "./sigpipe.ts";
 import { DIFF, FirecrackerVm, type FirecrackerVmParts } from "./vm.ts";
 
 const START_MS = 60_000;
-/**
- * The releases whose source was checked for two things. A load reads nothing of the guest's memory, and writes only its
- * system pages. A snapshot's state is complete before its memory file is opened.
- */
-const CHECKED_RELEASES: string[] = ["1.16"];
+/** In a run's folder: where its guest's memory is, for a server that adopts it. */
+const REGIONS = "regions.json";
 
 export class Firecracker implements Vmm {
-  private readonly clockSupport: ClockSupport = { refused: false };
+  private readonly clockSupport: ClockSupport;
+  private readonly abilities: Abilities;
 
   constructor(
     private readonly shim: Shim,
     readonly program: Program,
     readonly identity: VmmIdentity,
     private readonly template?: CpuTemplate,
-  ) {}
+  ) {
+    this.abilities = abilitiesOf(identity);
+    this.clockSupport = { refused: !this.abilities.setsClocks };
+  }
 
   get takesPatches(): boolean {
-    return CHECKED_RELEASES.includes(release(this.identity.version));
+    return this.abilities.patches;
   }
 
   async boot(site: VmSite, machine: Machine, files: BootFiles, extraArguments = ""): Promise<Vm> {
@@ -56,7 +57,7 @@ export class Firecracker implements Vmm {
       const size = { vcpu_count: machine.cpuCount, mem_size_mib: machine.memoryMB };
       await api.call("PUT", "/machine-config", {
         ...size,
-        track_dirty_pages: true,
+        track_dirty_pages: this.abilities.tracksPages,
         cpu_template: custom ? undefined : id,
       });
       if (custom) await api.call("PUT", "/cpu-config", custom);
@@ -87,12 +88,14 @@ export class Firecracker implements Vmm {
       await api.call("PUT", "/snapshot/load", {
         snapshot_path: STATE,
         mem_backend: { backend_type: "File", backend_path: memory },
-        track_dirty_pages: true,
+        track_dirty_pages: this.abilities.tracksPages,
       });
       const parts = this.partsOf(site.folder, machine, process, "new");
       // Once its guest runs, Firecracker replaces the parts of the mapping that the guest frees.
-      const regions = this.takesPatches ? await findRegions(process.pid, memory, parts.tracker.pages) : undefined;
-      if (patch && !regions) throw new AenvError("internal", "This Firecracker's memory cannot be patched");
+      const { patches, tracksPages } = this.abilities;
+      const regions = patches || !tracksPages ? await findRegions(process.pid, memory, parts.tracker.pages) : undefined;
+      if (!tracksPages) writeFileSync(join(site.folder, REGIONS), JSON.stringify(regions));
+      if (patch && !patches) throw new AenvError("internal", "This Firecracker's memory cannot be patched");
       if (patch && regions) await parts.tracker.patch(process.pid, without(regions, SYSTEM_PAGES), patch);
       const vm = new FirecrackerVm({ ...parts, regions });
       await vm.resume();
@@ -103,13 +106,23 @@ export class Firecracker implements Vmm {
 
   async adopt(folder: string, machine: Machine, process: Child): Promise<Vm> {
     await blockSigpipe(this.shim, process.pid);
-    return new FirecrackerVm(this.partsOf(folder, machine, process, "adopted"));
+    const noted = join(folder, REGIONS);
+    const regions = existsSync(noted) ? JSON.parse(readFileSync(noted, "utf8")) : undefined;
+    return new FirecrackerVm({ ...this.partsOf(folder, machine, process, "adopted"), regions });
   }
 
   private partsOf(folder: string, machine: Machine, process: Child, age: "new" | "adopted"): FirecrackerVmParts {
     const [tracker, dirty] = [new PageTracker(this.shim, machine), new DirtyEstimate(process.pid, machine, age)];
     const clocks = new GuestClocks(this.shim, process.pid, this.clockSupport);
-    return { process, api: new FirecrackerApi(folder), folder, tracker, dirty, clocks };
+    return {
+      process,
+      api: new FirecrackerApi(folder),
+      folder,
+      tracker,
+      dirty,
+      clocks,
+      tracksPages: this.abilities.tracksPages,
+    };
   }
 
   private async launch(site: VmSite, machine: Machine): Promise<{ process: Child; api: FirecrackerApi }> {

@@ -8,7 +8,7 @@ import { megabytes } from "../../../db/manifest.ts";
 import type { DiskRates } from "../../../db/sandbox.ts";
 import { openOutput, readSavedState, SAVED_STATE } from "../output-files.ts";
 import type { PageTracker } from "../page-tracker.ts";
-import type { Region } from "../ram-regions.ts";
+import { PAGE, type Region } from "../ram-regions.ts";
 import { type DumpSpace, diskFile, type SavedVm, type ScratchFile, type Vm } from "../vmm.ts";
 import type { FirecrackerApi } from "./api.ts";
 import type { GuestClocks } from "./clocks.ts";
@@ -36,6 +36,7 @@ export interface FirecrackerVmParts {
   tracker: PageTracker;
   dirty: DirtyEstimate;
   clocks: GuestClocks;
+  tracksPages: boolean;
   /** Where its guest's memory is, if that is known. */
   regions?: Region[];
 }
@@ -44,6 +45,9 @@ export interface FirecrackerVmParts {
  * Saves by Diff snapshots, aimed at tmpfs if there is room, because Firecracker fsyncs them while the guest is stopped.
  * Each one clears the dirty bitmap, so the diff stays in its file until its capture is kept: a later one is written over it,
  * and the two merge. When a Diff would be mostly freed pages, the pages are read from the process instead.
+ *
+ * Without dirty tracking, a Diff would leave out the pages that are in swap. The process is then always read, or for a guest
+ * that was booted, whose place in the process is unknown, a Full snapshot takes the place of the Diff.
  */
 export class FirecrackerVm implements Vm {
   readonly process: Child;
@@ -93,7 +97,7 @@ export class FirecrackerVm implements Vm {
 
   dumpBytes(): { next: number; held: number } {
     const held = 512 * (statSync(this.onTmpfs.path, { throwIfNoEntry: false })?.blocks ?? 0);
-    return { next: this.readable ? 0 : this.dirty.bytes(), held };
+    return { next: this.readable ? 0 : this.nextDumpBytes, held };
   }
 
   async save(out: number, space: DumpSpace): Promise<SavedVm> {
@@ -101,7 +105,7 @@ export class FirecrackerVm implements Vm {
     if (regions) return this.saveFromProcess(regions, out);
     const diff = await this.chooseDiff(space);
     this.lastDiff = diff;
-    const request = { snapshot_type: "Diff", snapshot_path: SAVED_STATE, mem_file_path: diff.name };
+    const request = { snapshot_type: this.snapshotType, snapshot_path: SAVED_STATE, mem_file_path: diff.name };
     await this.api.call("PUT", "/snapshot/create", request);
     this.dirty.restart();
     this.freed.noteDiff();
@@ -131,9 +135,18 @@ export class FirecrackerVm implements Vm {
     return { name: DIFF, path: join(this.folder, DIFF) };
   }
 
+  private get snapshotType(): "Diff" | "Full" {
+    return this.parts.tracksPages ? "Diff" : "Full";
+  }
+
+  private get nextDumpBytes(): number {
+    return this.parts.tracksPages ? this.dirty.bytes() : this.tracker.pages * PAGE;
+  }
+
   /** Its regions, if the next save should read them. A Diff that was not kept has to be finished first. */
   private get readable(): Region[] | undefined {
-    const { regions } = this.parts;
+    const { regions, tracksPages } = this.parts;
+    if (!tracksPages) return regions;
     return regions && !this.lastDiff && this.freed.outweighsReading ? regions : undefined;
   }
 
@@ -141,7 +154,7 @@ export class FirecrackerVm implements Vm {
   private async saveFromProcess(regions: Region[], out: number): Promise<SavedVm> {
     using earlier = openOutput(this.folder, SAVED_STATE);
     ftruncateSync(earlier.fd);
-    const request = { snapshot_type: "Diff", snapshot_path: SAVED_STATE, mem_file_path: "." };
+    const request = { snapshot_type: this.snapshotType, snapshot_path: SAVED_STATE, mem_file_path: "." };
     await this.api.call("PUT", "/snapshot/create", request).catch((error: unknown) => {
       if (!NO_MEMORY_FILE.test(messageOf(error))) throw error;
     });
@@ -155,7 +168,7 @@ export class FirecrackerVm implements Vm {
   private async chooseDiff({ memoryBytes, file }: DumpSpace): Promise<Diff> {
     const unkept = [this.onTmpfs, file].find(isInUse);
     if (unkept) return unkept;
-    if (this.dirty.bytes() <= memoryBytes) return this.onTmpfs;
+    if (this.nextDumpBytes <= memoryBytes) return this.onTmpfs;
     await file.provide();
     return file;
   }
