@@ -3,24 +3,19 @@
  * It has ublk too, and sees this machine's programs and the checkout. It proves behaviour. Its timings say nothing
  * about KVM.
  */
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, symlinkSync } from "node:fs";
-import { connect } from "node:net";
+import { existsSync, mkdirSync, mkdtempSync, realpathSync, rmSync, symlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { installModules, packInitramfs } from "../../install/build/guest.ts";
 import { guestKernel } from "../../install/build/kernel.ts";
-import { CACHE, ROOT } from "../../install/build/tools.ts";
-import { Agent } from "../../src/vm/guest/agent.ts";
-import { startCommand } from "../../src/vm/guest/command.ts";
+import { ROOT } from "../../install/build/tools.ts";
 import { GUEST_TOOLS, LINK } from "../../src/vm/guest/link.ts";
 import { kernelCommandLine } from "../../src/vm/vmm/arch.ts";
 import { requireIsolation, sh } from "../support/host.ts";
 import { CACHE as TEST_CACHE } from "../support/mmdebstrap.ts";
+import { bootMachine, end, makeInitramfs, TAP } from "./machine.ts";
 import { MOUNT_SHARES, SHARES_SOCKET, SHARES_TAG, serveShares } from "./shares.ts";
 
 const MEMORY_MB = 6144;
-/** An idle lab can sleep through all of its timers, until a packet from outside wakes it. */
-const WAKE_EVERY_MS = 15_000;
 const MODULES =
   /^(kvm-amd|ublk_drv|virtio_(mmio|blk|net)|loop|tun|veth|dummy|sch_tbf|crc32c.*|nf_tables|nft_.*|nf_conntrack.*|ip6?table_filter)\.ko/;
 /** Without what only slows emulation down. There, `rep movsb` moves a byte at a time. */
@@ -35,26 +30,6 @@ async function makeDisk(folder) {
   await sh('mke2fs -q -t ext4 -O ^has_journal -d "$1" "$2" 32G', root, join(folder, "disk"));
 }
 
-async function makeInitramfs(folder) {
-  const tree = join(folder, "tree");
-  cpSync(join(CACHE, "initramfs"), tree, { recursive: true, verbatimSymlinks: true });
-  rmSync(join(tree, "aenv/lib"), { recursive: true });
-  installModules(guestKernel(), MODULES, join(tree, "aenv"));
-  await Bun.write(join(folder, "initramfs"), packInitramfs(tree));
-}
-
-async function dial(signal) {
-  for (; ; await Bun.sleep(200)) {
-    signal.throwIfAborted();
-    const socket = connect({ host: LINK.guestAddress, port: LINK.agentPort, noDelay: true });
-    const opened = new Promise((resolve) =>
-      socket.once("connect", () => resolve(true)).once("error", () => resolve(false)),
-    );
-    if (await Promise.race([opened, Bun.sleep(10_000)])) return socket;
-    socket.destroy();
-  }
-}
-
 function startQemu(folder) {
   const commandLine = `${kernelCommandLine({ kind: "qemu", accelerator: "tcg" })} init_on_alloc=0`;
   const words = [
@@ -63,7 +38,7 @@ function startQemu(folder) {
     `-m ${MEMORY_MB} -object memory-backend-file,id=ram,mem-path=memory,size=${MEMORY_MB}M,share=on`,
     "-serial file:console -initrd initramfs -global virtio-mmio.force-legacy=false",
     "-drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device virtio-blk-device,drive=disk",
-    `-netdev tap,id=net,ifname=lab,script=no,downscript=no -device virtio-net-device,netdev=net,mac=${LINK.guestMac}`,
+    `-netdev tap,id=net,ifname=${TAP},script=no,downscript=no -device virtio-net-device,netdev=net,mac=${LINK.guestMac}`,
     `-chardev socket,id=shares,path=${SHARES_SOCKET} -device vhost-user-fs-device,chardev=shares,tag=${SHARES_TAG}`,
   ].flatMap((line) => line.split(" "));
   return Bun.spawn(["qemu-system-x86_64", ...words, "-kernel", guestKernel().bootable, "-append", commandLine], {
@@ -85,41 +60,17 @@ export async function startLab({ readOnly = [], writable = [] } = {}) {
   await using owned = new AsyncDisposableStack();
   const folder = mkdtempSync(join(tmpdir(), "lab"));
   owned.defer(() => rmSync(folder, { recursive: true }));
-  await Promise.all([makeDisk(folder), makeInitramfs(folder)]);
-  await sh(`ip tuntap add lab mode tap; ip link set lab address ${LINK.gatewayMac} up
-    ip address add ${LINK.gatewayAddress}/${LINK.prefixLength} dev lab`);
-  owned.defer(() => sh("ip link del lab"));
+  await Promise.all([makeDisk(folder), makeInitramfs(folder, MODULES)]);
   // virtiofsd maps the lab's memory too, and memory that is shared gets huge pages only on request.
   const mountMemory =
     'mkdir "$1"; mount -t tmpfs -o size=100%,huge=always lab "$1" || mount -t tmpfs -o size=100% lab "$1"';
   await sh(mountMemory, join(folder, "memory"));
   owned.defer(() => sh('umount -l "$1"', join(folder, "memory")));
 
-  const end = (child) => {
-    child.kill("SIGKILL");
-    return child.exited;
-  };
   const usual = ["/usr", "/etc", ROOT, join(ROOT, "node_modules"), TEST_CACHE, dirname(process.execPath)];
   const shares = { readOnly: outermost([...usual, ...readOnly]), writable };
   owned.adopt(await serveShares(folder, shares), end);
-  const qemu = owned.adopt(startQemu(folder), end);
-  const agent = new Agent(dial);
-  const consoleText = () => readFileSync(join(folder, "console"), "utf8");
-  const ended = qemu.exited.then(() => agent.close(new Error(`The lab ended. Its console:\n${consoleText()}`)));
-  ended.catch((error) => agent.close(error));
-  await agent.hello(300_000);
-  await agent.setIdentity({ hostname: "lab", published: {} }, false);
-  const wake = () => agent.hello(WAKE_EVERY_MS).catch(() => undefined);
-  owned.adopt(setInterval(wake, WAKE_EVERY_MS), clearInterval);
-
-  /** Runs a command in the checkout, and gives its exit status. */
-  const run = async (argv, { env = {}, cwd = ROOT, onOutput }) => {
-    const process = await startCommand({ agent, defaults: { user: "0", env: {} } }, { argv, env, cwd });
-    for await (const event of process.events()) {
-      if (event.type === "exit") return event.code ?? 128 + event.signal;
-      onOutput(event.data);
-    }
-  };
+  const { run, consoleText } = await bootMachine(folder, () => startQemu(folder), owned);
   const setUp = `${GUEST_TOOLS}/agent kvm_amd; ${GUEST_TOOLS}/agent ublk_drv; ${GUEST_TOOLS}/agent loop
     mount() { ${GUEST_TOOLS}/busybox mount "$@"; }; mkdir() { ${GUEST_TOOLS}/busybox mkdir "$@"; }
     ${MOUNT_SHARES}`;

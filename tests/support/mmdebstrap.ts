@@ -6,6 +6,20 @@ import { need, run } from "../../install/build/tools.ts";
 export const CACHE = process.env.AENV_TEST_CACHE || "/var/cache/aenv-tests";
 export const UNWANTED = ["/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/share/info/*"];
 
+/** The release and the sources of the host's apt, as mmdebstrap's arguments around its `root`. Writes `aptOptions`. */
+export function fromHostSources(root: string, aptOptions: string): string[] {
+  const release = /^VERSION_CODENAME="?(\w+)/m.exec(readFileSync("/etc/os-release", "utf8"))?.[1] ?? "stable";
+  const sources = new Bun.Glob("sources.list{,.d/*.list,.d/*.sources}");
+  const sourceFiles = ["sources.list", ...new Bun.Glob("sources.list.d/*").scanSync("/etc/apt")]
+    .filter((name) => sources.match(name))
+    .map((name) => join("/etc/apt", name))
+    .filter((path) => existsSync(path) && /^\s*(deb|Types:)/m.test(readFileSync(path, "utf8")));
+  // Whatever the host's apt needs to reach its sources, such as a proxy.
+  const settings = run(["apt-config", "dump", "Acquire"]).toString().split("\n");
+  writeFileSync(aptOptions, `${settings.filter((line) => /^Acquire::(https?::|Check-)/i.test(line)).join("\n")}\n`);
+  return [`--aptopt=${aptOptions}`, release, root, ...sourceFiles];
+}
+
 /**
  * Installs `packages`, runs `setUp` (no single quotes) inside the result, and has `pack` write layers of it into a
  * folder. That folder becomes `folder` once it is complete.
@@ -20,26 +34,14 @@ export function bootstrap(
   const work = mkdtempSync(join(CACHE, "building-"));
   const [root, layers, aptOptions] = ["root", "layers", "apt.conf"].map((name) => join(work, name));
   try {
-    const release = /^VERSION_CODENAME="?(\w+)/m.exec(readFileSync("/etc/os-release", "utf8"))?.[1] ?? "stable";
-    const sources = new Bun.Glob("sources.list{,.d/*.list,.d/*.sources}");
-    const sourceFiles = ["sources.list", ...new Bun.Glob("sources.list.d/*").scanSync("/etc/apt")]
-      .filter((name) => sources.match(name))
-      .map((name) => join("/etc/apt", name))
-      .filter((path) => existsSync(path) && /^\s*(deb|Types:)/m.test(readFileSync(path, "utf8")));
-    // Whatever the host's apt needs to reach its sources, such as a proxy.
-    const settings = run(["apt-config", "dump", "Acquire"]).toString().split("\n");
-    writeFileSync(aptOptions, `${settings.filter((line) => /^Acquire::(https?::|Check-)/i.test(line)).join("\n")}\n`);
     run([
       need("mmdebstrap", "mmdebstrap"),
       "--variant=apt",
       `--include=${packages}`,
-      `--aptopt=${aptOptions}`,
       "--dpkgopt=force-unsafe-io",
       ...UNWANTED.map((pattern) => `--dpkgopt=path-exclude=${pattern}`),
       `--customize-hook=chroot "$1" sh -c '${setUp}'`,
-      release,
-      root,
-      ...sourceFiles,
+      ...fromHostSources(root, aptOptions),
     ]);
     mkdirSync(layers);
     pack(["tar", "-C", root, "--numeric-owner", "--xattrs", "--xattrs-include=*", "--sort=name"], layers);
