@@ -55,10 +55,7 @@ export class EtcdCoordinator implements Coordinator {
     const { membership, self } = this.parts;
     const need = { ...needOf(manifest, settings), near: self };
     // Children that keep steps share their parent's captures.
-    const stays =
-      settings.volumeMounts?.length ||
-      settings.keepSteps ||
-      (count <= NARROW && membership.placement.hasRoom(self, need, count));
+    const stays = settings.keepSteps || (count <= NARROW && membership.placement.hasRoom(self, need, count));
     const nodes = Array.from({ length: count }, () => (stays ? self : membership.placement.choose(need)));
     const shares = Map.groupBy(nodes, (node) => (node === self ? undefined : node));
     return new Map(shares.entries().map(([node, { length }]) => [node, length]));

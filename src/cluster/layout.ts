@@ -14,6 +14,8 @@ export const Key = {
   /** Sandboxes that were deleted while an earlier owner may still have had a copy. */
   deleted: "deleted/",
   names: "names/",
+  /** Only those that are in use. No node mirrors them. */
+  volumes: "volumes/",
   apiKeys: "api-keys/",
   projects: "projects/",
   webhooks: "webhooks/",
@@ -63,6 +65,17 @@ export interface OwnerValue {
   moves?: number;
   /** It was running, and should again. */
   wake?: boolean;
+}
+
+/** The node that alone may change a volume. */
+export interface HomeValue {
+  node: string;
+  /** The sandbox that last became its writer. While that exists, the volume goes where it goes. */
+  writer?: string;
+  /** As in the store's note of the home. */
+  term: string;
+  /** The term of the note that the store had before. */
+  replaces?: string;
 }
 
 /** One tag of a template, snapshot or volume, or one variant of a build. */

@@ -93,7 +93,9 @@ export class Migrations {
   /** Moves every sandbox away, and pauses those that cannot go. The node must be out of placement already. */
   async drain(): Promise<Drained> {
     const { records, supervisor, sandboxes } = this.parts.node;
+    const { volumes } = this.helpers;
     const drained: Drained = new Map();
+    await Promise.allSettled([volumes.role.keepFilled(), volumes.releaseAll()]);
     const limit = new Semaphore(AT_ONCE);
     const one = async (id: string): Promise<void> => {
       drained.set(id, await this.migrate(id).catch((error: unknown) => error));
@@ -108,6 +110,7 @@ export class Migrations {
       if (rest.length === 0) break;
       await Promise.all(rest.map((id) => limit.run(() => one(id))));
     }
+    await volumes.releaseAll();
     return drained;
   }
 
@@ -127,7 +130,11 @@ export class Migrations {
         await owners.correct(seen, object.host, object.record);
         return true;
       }
-      const target = await this.targetFor(object.record, needOf(object.snapshot.manifest, object.record.settings));
+      const { record, snapshot } = object;
+      // A writer that no node can run goes to any, where it can be deleted. Else it would hold its volumes for good.
+      const target =
+        (await this.targetFor(record, needOf(snapshot.manifest, record.settings))) ??
+        (writtenBy(record).length > 0 ? membership.placement.choose({}) : undefined);
       if (!target)
         throw new AenvError("unavailable", `The node ${from} was lost, and no other can run its sandbox ${id}`);
       const gone = { key: Key.nodes + from, revision: 0 };
@@ -140,6 +147,7 @@ export class Migrations {
   /** Does this node's share of the recoveries. */
   async recoverAll(): Promise<void> {
     const { membership, owners, self } = this.parts;
+    this.helpers.volumes.tend();
     if (!membership.canDeclareLosses) return;
     const ready = membership.ids();
     const orphans = [...owners.all].filter(([node]) => !membership.nodes.get(node)).flatMap(([, ids]) => [...ids]);
@@ -188,7 +196,8 @@ export class Migrations {
       const record = records.find(id);
       if (!record) return undefined;
       if (record.run) await lifecycle.sleep(record, "it moves to another node");
-      await Promise.all([storeSync.flush(Prefix.sandboxes + id), this.helpers.names.announce()]).catch(
+      const volumes = writtenBy(record).map((volumeId) => this.helpers.volumes.store(volumeId));
+      await Promise.all([storeSync.flush(Prefix.sandboxes + id), ...volumes, this.helpers.names.announce()]).catch(
         (error: unknown) => {
           throw new AenvError("unavailable", `Cannot store the sandbox ${id}, so it stays here: ${messageOf(error)}`);
         },
@@ -216,9 +225,14 @@ export class Migrations {
       looks = this.serving.has(id) || running.get(id)?.agent.inUse ? 0 : looks + 1;
   }
 
-  private async targetFor({ settings }: SandboxRecord, need: Need): Promise<string | undefined> {
-    return settings.volumeMounts?.length ? this.helpers.volumes.find() : this.parts.membership.placement.choose(need);
+  private async targetFor(record: SandboxRecord, need: Need): Promise<string | undefined> {
+    const holder = writtenBy(record).length > 0 ? await this.helpers.volumes.role.holder() : undefined;
+    return holder ?? this.parts.membership.placement.choose(need);
   }
+}
+
+function writtenBy({ settings: { volumeMounts = [] } }: SandboxRecord): string[] {
+  return volumeMounts.filter(({ access }) => access === "write").map(({ volumeId }) => volumeId);
 }
 
 /** One that was lost in the middle of a move is as its last owner left it. */

@@ -17,7 +17,7 @@ export class Ownership {
       "records" | "supervisor" | "lifecycle" | "sandboxes" | "takeover" | "events" | "storeSync" | "syncState"
     >,
     private readonly starting: ReadonlySet<string>,
-    private readonly names: Names,
+    _names: Names,
     private readonly runs: string,
   ) {}
 
@@ -36,6 +36,7 @@ export class Ownership {
       if (!owner && newcomer) await owners.claim(id);
       else if (owner?.node !== self || (record && isOutdated(owner, record))) await this.settle(id);
     }
+    await node.sandboxes.mounts.volumes.homes.reconcile();
   }
 
   /** Takes up the sandboxes that were given to this node, gives up those that it lacks, and claims those that etcd lacks. */
@@ -70,7 +71,8 @@ export class Ownership {
           `lost all that it did there after ${new Date(recovered.capturedAt).toISOString()}`,
           "warn",
         );
-      if (record.settings.volumeMounts?.length) await this.names.catchUpAll("volume");
+      // After a failure, its resume or the upkeep of volumes does this.
+      await node.sandboxes.mounts.gather(record).catch(() => undefined);
       if (record.dormant && owner.wake) this.waking.set(id, this.wake(id));
     });
     await this.waking.get(id);

@@ -7,7 +7,7 @@ import type { CoreParts } from "./parts.ts";
 /** Depth costs no time in a read. It costs descriptors, fetches of indexes, and the space of overwritten blocks. */
 export const MAX_DEPTH = 32;
 
-export type CompactorParts = CoreParts<"supervisor" | "snapshots" | "layers" | "blockExports" | "log">;
+export type CompactorParts = CoreParts<"supervisor" | "snapshots" | "layers" | "blockExports" | "mounts" | "log">;
 
 function tooDeep({ layers, shared }: ManifestStack): boolean {
   return layers.length - shared > MAX_DEPTH;
@@ -48,17 +48,18 @@ export class Compactor implements AsyncDisposable {
   }
 
   private async switchTo(merge: Merge): Promise<void> {
-    const { blockExports, snapshots, supervisor } = this.parts;
+    const { blockExports, snapshots, supervisor, mounts } = this.parts;
+    const rewrite = (): void => mounts.volumes.sparingCopies(() => snapshots.applyMerge(merge));
     const affected = [...supervisor.running].filter(([, instance]) => applyMerge(instance.memory, merge));
     // A guest's memory stack is its last capture's, so the two change together, between captures.
     const moves = affected.map(([id, instance]) =>
       supervisor.withLock(id, async () => {
         instance.memory = applyMerge(instance.memory, merge) ?? instance.memory;
-        snapshots.applyMerge(merge);
+        rewrite();
       }),
     );
     await Promise.all(moves);
     await blockExports.rebase(merge);
-    snapshots.applyMerge(merge);
+    rewrite();
   }
 }

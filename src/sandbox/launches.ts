@@ -54,8 +54,9 @@ export class Launches {
     if (!existing) await this.checkNew(owner.settings, priority);
     await using owned = new AsyncDisposableStack();
     owned.use(await quotas.reserve(project, owner.id, amountsOf(manifest)));
+    const refused = await mounts.gather(owner);
     owned.use(await admission.admit({ signal, existing, project, priority }));
-    const { drives, settings: planned } = owned.use(mounts.plan(owner, manifest, images));
+    const { drives, settings: planned } = owned.use(mounts.plan(owner, manifest, images, refused));
     const settings = { ...planned, extensionParams: planned.extensionParams ?? manifest.extensionParams };
     const guest = owned.use(new AsyncDisposableStack());
     const prepare = (resources: VmResources): Promise<string | undefined> =>

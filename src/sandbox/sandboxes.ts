@@ -7,6 +7,7 @@ import type { SandboxRecord } from "../db/schema.ts";
 import { checkName, DEFAULT_TAG } from "../storage/catalog/names.ts";
 import type { Tagged } from "../storage/catalog/templates.ts";
 import type { Guest } from "../vm/guest/command.ts";
+import type { VolumeMounts } from "../volume/mounts.ts";
 import type { ForkOrder, ForkResults, SandboxSpec } from "./coordinator.ts";
 import type { ReadyDrive, SandboxDrives, WantedDrive } from "./drives.ts";
 import { checkVariables, defaultsOf } from "./identity.ts";
@@ -32,6 +33,7 @@ export interface SandboxesParts
     | "recorder"
     | "histories"
     | "quotas"
+    | "mounts"
   > {
   lifecycle: Lifecycle;
   drives: SandboxDrives;
@@ -66,10 +68,12 @@ function overlaid(spec: SandboxSpec, { metadata, envVars, ...rest }: ChildSettin
 
 /** What can be asked of a sandbox. Each call takes the sandbox's lock, and then makes its transitions. */
 export class Sandboxes {
+  readonly mounts: VolumeMounts;
   private readonly supervisor: Supervisor;
   private readonly lifecycle: Lifecycle;
 
   constructor(private readonly parts: SandboxesParts) {
+    this.mounts = parts.mounts;
     this.supervisor = parts.supervisor;
     this.lifecycle = parts.lifecycle;
   }

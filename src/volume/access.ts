@@ -58,9 +58,13 @@ export class VolumeAccess {
 
   private inWriter(id: string, writer: string, instance: Instance): OpenVolume {
     const attached = attachedTo(instance, id, writer);
+    const check = (): void => {
+      if (!this.mounts.writers.has(id, writer))
+        throw new AenvError("conflict", `The sandbox ${writer} lost the volume meanwhile. Try again`);
+    };
     return {
       files: () => instance.agent.files(attached.drive),
-      save: () => this.supervisor.withLock(writer, () => this.volumes.save(id, instance.agent, attached)),
+      save: () => this.supervisor.withLock(writer, () => this.volumes.save(id, instance.agent, attached, check)),
       [Symbol.dispose]: () => undefined,
     };
   }

@@ -1,3 +1,4 @@
+import { allFinished } from "../base/async.ts";
 import { AenvError, kindOf, messageOf } from "../base/errors.ts";
 import type { Database } from "../db/database.ts";
 import type { Drive, Manifest } from "../db/manifest.ts";
@@ -10,6 +11,8 @@ import type { Volumes } from "./volumes.ts";
 import { Writers } from "./writers.ts";
 
 const FREEZE_MS = 5000;
+
+class NotWriter extends AenvError {}
 
 type Owner = Pick<SandboxRecord, "id" | "settings">;
 
@@ -29,11 +32,11 @@ export function driveOn({ drives }: Instance, volumeId: string, holder: string):
 export class VolumeMounts {
   /** Writers that are starting, and have no row yet, by volume. */
   private readonly claims = new Map<string, string>();
-  private readonly writers: Writers;
+  readonly writers: Writers;
 
   constructor(
     db: Database,
-    private readonly volumes: Volumes,
+    readonly volumes: Volumes,
     private readonly events: { announce(sandboxId: string, event: string, level: "warn"): void },
   ) {
     this.writers = new Writers(db);
@@ -50,17 +53,31 @@ export class VolumeMounts {
     await this.volumes.delete(volume);
   }
 
-  /** For a sandbox that starts or resumes from `manifest`, and gets the `added` drives too. */
-  plan({ id, settings }: Owner, manifest: Manifest, added: Drive[] = []): MountPlan {
+  /** Brings here the volumes that a sandbox is about to mount. Returns those that have a writer on another host. */
+  async gather({ id, settings: { volumeMounts = [] } }: Owner): Promise<string[]> {
+    if (volumeMounts.length === 0) return [];
+    const { homes } = this.volumes;
+    const open = volumeMounts.filter(({ access }) => access === undefined || access === "write");
+    const wanted = open.filter(({ readOnly }) => !readOnly).map(({ volumeId }) => volumeId);
+    const refused = await homes.claim(wanted, id);
+    const read = open.filter(({ readOnly, volumeId }) => readOnly || refused.includes(volumeId));
+    await allFinished(read.map(({ volumeId }) => homes.lookUp(volumeId)));
+    return refused;
+  }
+
+  /** For a sandbox that starts or resumes from `manifest`, and gets the `added` drives too. `gather` says what is `refused`. */
+  plan({ id, settings }: Owner, manifest: Manifest, added: Drive[], refused: string[]): MountPlan {
     using held = new DisposableStack();
     const drives = [...added];
     const volumeMounts = settings.volumeMounts?.map((mount): VolumeMount => {
+      const isRefused = refused.includes(mount.volumeId);
+      if (isRefused && mount.access === "write") return { ...mount, access: "copy" };
       if (this.isMounted(mount, id, manifest)) return mount;
       const volume = this.volumes.find(mount.volumeId);
       // The SDKs would take a 404 to be about the sandbox.
       if (!volume)
         throw new AenvError("invalid", `The volume '${mount.name.slice(0, 255)}' was not found. Create it first`);
-      const readOnly = mount.readOnly || (this.writerOf(volume.id) ?? id) !== id;
+      const readOnly = mount.readOnly || isRefused || (this.writerOf(volume.id) ?? id) !== id;
       if (!readOnly) {
         this.claims.set(volume.id, id);
         held.defer(() => void this.claims.delete(volume.id));
@@ -80,13 +97,22 @@ export class VolumeMounts {
   async saveAll({ id, settings }: Owner, instance: Instance | undefined): Promise<Disposable | undefined> {
     const written = settings.volumeMounts?.filter(({ access }) => access === "write") ?? [];
     if (!instance || written.length === 0) return undefined;
+    const refused = await this.volumes.homes.claim(
+      written.map(({ volumeId }) => volumeId),
+      id,
+    );
     using frozen = new DisposableStack();
     frozen.use(await instance.agent.freeze({ sync: false, timeoutMs: FREEZE_MS }).catch(() => undefined));
     for (const { volumeId, name } of written) {
       const attached = driveOn(instance, volumeId, id);
       if (!attached || !this.volumes.find(volumeId)) continue;
-      await this.volumes.save(volumeId, instance.agent, attached).catch((error: unknown) => {
-        if (!(error instanceof GuestError) && !["unreachable", "timeout"].includes(kindOf(error))) throw error;
+      const check = (): void => {
+        if (refused.includes(volumeId) || !this.writers.has(volumeId, id))
+          throw new NotWriter("conflict", "it has another writer now");
+      };
+      await this.volumes.save(volumeId, instance.agent, attached, check).catch((error: unknown) => {
+        const isFinal = error instanceof GuestError || error instanceof NotWriter;
+        if (!isFinal && !["unreachable", "timeout"].includes(kindOf(error))) throw error;
         this.events.announce(id, `left the volume ${name} as it was last saved: ${messageOf(error)}`, "warn");
       });
     }

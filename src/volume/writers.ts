@@ -21,6 +21,15 @@ export class Writers {
     for (const statement of SETUP) db.orm.run(sql.raw(statement));
   }
 
+  all(): [volumeId: string, sandboxId: string][] {
+    return this.db.orm.values<[string, string]>(sql`SELECT volume_id, sandbox_id FROM volume_writers`);
+  }
+
+  has(volumeId: string, sandboxId: string): boolean {
+    const pair = sql`SELECT 1 FROM volume_writers WHERE volume_id = ${volumeId} AND sandbox_id = ${sandboxId}`;
+    return this.db.orm.values(pair).length > 0;
+  }
+
   of(volumeId: string): string | undefined {
     return this.db.orm.values<[string]>(
       sql`SELECT sandbox_id FROM volume_writers WHERE volume_id = ${volumeId}`,

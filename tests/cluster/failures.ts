@@ -1,16 +1,19 @@
 /** Nothing that was acknowledged as stored is lost. The suite around these watches that no ID runs on two nodes. */
 import { expect, test } from "bun:test";
-import { Sandbox } from "e2b";
+import { Sandbox, Volume } from "e2b";
 import { executingOn } from "../support/cluster.ts";
 import { killEverything } from "../support/hosts.ts";
 import { mark, markOf } from "../support/marks.ts";
 import { run } from "../support/sandbox.ts";
 import { eventually } from "../support/test-server.ts";
-import { createOn, infoOf, onlyOn, ownerOf, stored } from "./support.ts";
+import { createOn, infoOf, onlyOn, ownerOf, readThrough, stored } from "./support.ts";
 
-/** Three sandboxes on one node: paused and stored; stored, and since resumed and changed; never stored. */
-async function threeKinds(world, node) {
-  const [paused, resumed, unstored] = (await createOn(world, node, 3)).map(({ sandboxId }) => sandboxId);
+/** Three sandboxes on one node: paused and stored, as the writer of any `volume`; stored, and since resumed and changed; never stored. */
+async function threeKinds(world, node, volume) {
+  const create = (mounted) => Sandbox.create({ ...node.sdk, volumeMounts: mounted && { "/data": mounted } });
+  const sandboxes = await onlyOn(world, [node], () => Promise.all([volume, undefined, undefined].map(create)));
+  const [paused, resumed, unstored] = sandboxes.map(({ sandboxId }) => sandboxId);
+  if (volume) await run(sandboxes[0], "echo before >/data/log");
   for (const id of [paused, resumed]) {
     await mark(node, id, "stored");
     await Sandbox.pause(id, node.sdk);
@@ -142,9 +145,13 @@ export function failureTests(world) {
 
   test("after SIGKILL of a node and its VMMs, its sandboxes come back from the store, or are reported lost", async () => {
     const [survivor, doomed] = world.nodes;
-    const ids = await threeKinds(world, doomed);
+    const volume = await Volume.create("rescued", doomed.sdk);
+    const ids = await threeKinds(world, doomed, volume);
     await killEverything(doomed);
     await expectRescued(survivor, doomed, ids);
+    await run(await Sandbox.connect(ids.paused, survivor.sdk), "echo after >>/data/log");
+    await Sandbox.kill(ids.paused, survivor.sdk);
+    expect(await readThrough(survivor, volume, "/log")).toBe("before\nafter\n");
     expect(await Sandbox.kill(ids.unstored, survivor.sdk)).toBe(true);
 
     await doomed.start();

@@ -4,7 +4,7 @@ import { Sandbox, Template, Volume } from "e2b";
 import { mark, markOf } from "../support/marks.ts";
 import { fork, run } from "../support/sandbox.ts";
 import { eventually } from "../support/test-server.ts";
-import { createOn, infoOf, onlyOn, ownerOf, stored } from "./support.ts";
+import { createOn, infoOf, onlyOn, ownerOf, readThrough, stored, writeThrough } from "./support.ts";
 
 /** A WebSocket server of one message, in the built-in image. */
 const GREETER = `#!/bin/bash
@@ -153,7 +153,7 @@ export function serviceTests(world) {
     for (const { sandboxId } of children) expect(await markOf(world.nodes[1], sandboxId)).toBe("wide");
   });
 
-  test("an Idempotency-Key, a named key and a volume work on every node", async () => {
+  test("an Idempotency-Key and a named key work on every node", async () => {
     const [first, second, third] = world.nodes;
     const create = (node) => node.api("POST", "/v2/sandboxes", { templateID: "base" }, { "idempotency-key": "once" });
     expect(new Set((await Promise.all(world.nodes.map(create))).map(({ body }) => body.sandboxID)).size).toBe(1);
@@ -164,13 +164,26 @@ export function serviceTests(world) {
     expect(await statusWithKey(second)).toBe(200);
     await third.api("DELETE", "/api-keys/team");
     for (const node of world.nodes) await eventually(async () => (await statusWithKey(node)) === 401);
+  });
 
-    const volume = await Volume.create("shared", first.sdk);
-    const writer = await Sandbox.create({ ...second.sdk, volumeMounts: { "/data": volume } });
-    await run(writer, "echo kept >/data/note", { user: "root" });
+  test("volumes of two nodes are mounted on a third, move with their writer, and are read and written through any", async () => {
+    const [first, second, third] = world.nodes;
+    const [left, right] = [await Volume.create("left", first.sdk), await Volume.create("right", second.sdk)];
+    expect(await writeThrough(third, left, "/note", "uploaded")).toBe(201);
+    const volumeMounts = { "/left": left, "/right": right };
+    const writer = await onlyOn(world, [third], () => Sandbox.create({ ...first.sdk, volumeMounts }));
+    await run(writer, "cp /left/note /right/note");
+    expect(await writeThrough(second, left, "/live", "seen at once")).toBe(201);
+    expect(await run(writer, "cat /left/live")).toBe("seen at once");
+
+    await third.api("POST", "/drain", {});
+    await run(writer, "echo moved >/right/after");
+    const reader = await Sandbox.create({ ...third.sdk, volumeMounts });
+    expect(await run(reader, "cat /right/note; touch /right/no 2>/dev/null || echo ', read-only'")).toBe(
+      "uploaded, read-only",
+    );
     await writer.kill();
-    const reader = await Sandbox.create({ ...third.sdk, volumeMounts: { "/data": volume } });
-    expect(await run(reader, "cat /data/note")).toBe("kept");
+    expect(await readThrough(third, right, "/after")).toBe("moved\n");
   });
 
   test("a paused sandbox resumes on another node when its own has no room", async () => {

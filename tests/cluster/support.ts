@@ -31,3 +31,19 @@ export function createOn(world, node, count, template = "base") {
 export function stored(node, id) {
   return eventually(async () => (await infoOf(node, id)).stored, "the pause to be stored");
 }
+
+function fileCall(node, { volumeId, token }, path, init = {}) {
+  const headers = { authorization: `Bearer ${token}` };
+  return fetch(`${node.url}/volumecontent/${volumeId}/file?path=${path}&force=true`, { ...init, headers });
+}
+
+/** Through the content API of one node. It returns the status. */
+export async function writeThrough(node, volume, path, body) {
+  const answer = await fileCall(node, volume, path, { method: "PUT", body });
+  await answer.text();
+  return answer.status;
+}
+
+export async function readThrough(node, volume, path) {
+  return (await fileCall(node, volume, path)).text();
+}

@@ -1,6 +1,7 @@
 /*
  * The agent's requests that a template build, a command, a file transfer and a capture make. Others get ENOSYS.
  * A command is its last argument: `echo TEXT` prints, and `dirty N` writes to N MiB of memory.
+ * Disks are said to be mounted and flushed, and are never touched.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -96,6 +97,9 @@ static void answer_request(struct connection *connection, struct message *reques
     case OP_HELLO: return reply_u32(FRAME_OK, PROTOCOL_VERSION);
     case OP_SET_IDENTITY:
     case OP_FREEZE:
+    case OP_MOUNT:
+    case OP_UNMOUNT:
+    case OP_QUIESCE:
     case OP_PROCESSES: return reply_ok();
     /* Its answer says that it keeps nothing, so it gets no receipts. */
     case OP_RUN: return take_u32(request), take_bytes(request, &(uint32_t){0}), spawn(request);

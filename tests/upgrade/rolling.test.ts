@@ -1,7 +1,7 @@
 /** A cluster of a release becomes one of today's binary, a node at a time, while it is in use. */
 import { expect, test } from "bun:test";
-import { Sandbox, Template } from "e2b";
-import { createOn, ownerOf, stored } from "../cluster/support.ts";
+import { Sandbox, Template, Volume } from "e2b";
+import { createOn, ownerOf, readThrough, stored, writeThrough } from "../cluster/support.ts";
 import { executingOn, noCluster, startCluster } from "../support/cluster.ts";
 import { localHost } from "../support/host.ts";
 import { mark, markOf } from "../support/marks.ts";
@@ -29,6 +29,22 @@ for (const release of RELEASES) {
       await Sandbox.pause(paused, nodes[0].sdk);
       await stored(nodes[0], paused);
       const busy = await Promise.all([0, 1, 2].map((at) => Sandbox.create("built", nodes[at].sdk)));
+      const [mounted, idle] = [await Volume.create("mounted", nodes[0].sdk), await Volume.create("idle", nodes[1].sdk)];
+      const mount = (via) => Sandbox.create("built", { ...via.sdk, volumeMounts: { "/data": mounted } });
+      const writer = await mount(nodes[2]);
+      await writer.setTimeout(900_000);
+      const files = [];
+      /** Through nodes of either release, each volume takes changes, and has no second writer. */
+      const useVolumes = async () => {
+        for (const via of nodes) {
+          const path = `/file${files.length}`;
+          for (const volume of [mounted, idle]) expect(await writeThrough(via, volume, path, path)).toBe(201);
+          files.push(path);
+          const reader = await mount(via);
+          expect(await run(reader, `touch /data/no 2>/dev/null || cat /data${path}`)).toBe(path);
+          await reader.kill();
+        }
+      };
 
       let [working, restarting] = [true, undefined];
       /** Only a request that involves the node that is restarting may fail. */
@@ -58,6 +74,7 @@ for (const release of RELEASES) {
           await cluster.formed();
           restarting = undefined;
           for (const via of nodes) made.push((await Sandbox.create("built", via.sdk)).sandboxId);
+          await useVolumes();
           // Sandboxes move between the two versions, in both directions.
           if (at < 2) expect(await node.cli(["drain", "--node", nodes[2 * at].id])).toMatchObject({ code: 0 });
           if (at < 2) await node.cli(["drain", "--node", nodes[2 * at].id, "--cancel"]);
@@ -70,6 +87,9 @@ for (const release of RELEASES) {
         working = false;
         for (const count of await workers) expect(count).toBeGreaterThan(5);
       }
+      await writer.kill();
+      for (const volume of [mounted, idle])
+        for (const [at, path] of files.entries()) expect(await readThrough(nodes[at % 3], volume, path)).toBe(path);
       expect(await markOf(nodes[1], paused)).toBe("paused");
       const all = [paused, ...busy.map(({ sandboxId }) => sandboxId)];
       expect(nodes.flatMap(executingOn).sort()).toEqual(all.sort());

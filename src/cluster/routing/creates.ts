@@ -8,6 +8,7 @@ import { isBuiltIn } from "../../storage/catalog/templates.ts";
 import { variantsIdOf, variantTagOf } from "../../storage/catalog/variant-tags.ts";
 import { otherSize } from "../../template/variants.ts";
 import { MAX_DRIVES, whyIncompatible } from "../../vm/vmm/vmm.ts";
+import { volumeIdOf } from "../../volume/volumes.ts";
 import { isRecent, needOf } from "../parts.ts";
 import { NotDelivered } from "../peers.ts";
 import { byAffinity, type Need } from "../placement.ts";
@@ -18,6 +19,7 @@ const REMEMBERED_KEYS = 100_000;
 interface Options {
   machine?: Partial<Machine>;
   drives: DriveImage[];
+  volumeIds: string[];
   /** Whether a node of an earlier release would ignore any of them. */
   recent: boolean;
 }
@@ -33,10 +35,11 @@ function optionsOf({ fields, project }: Call): Options {
     return {
       machine,
       drives,
+      volumeIds: volumeMounts?.map(({ name }) => volumeIdOf(name, project)) ?? [],
       recent: inFields || inMetadata || treated || Boolean(volumeMounts?.some((each) => each.readOnly)),
     };
   } catch {
-    return { drives: [], recent: true };
+    return { drives: [], volumeIds: [], recent: true };
   }
 }
 
@@ -52,8 +55,8 @@ export class CreateRouter {
     if (call.hop?.scope === "here" && !membership.draining) return this.serve(self, call);
     const options = optionsOf(call);
     const understands = (id: string): boolean => !options.recent || Boolean(membership.nodes.get(id)?.createOptions);
-    if (Array.isArray(call.fields.volumeMounts) && call.fields.volumeMounts.length > 0) {
-      const holder = await volumes.find();
+    const holder = options.volumeIds.length > 0 && (await volumes.role.holder());
+    if (holder) {
       if (holder === self || understands(holder)) return this.serve(holder, call);
       throw new AenvError("conflict", `The node ${holder} has the volumes, and is too old for this create. Upgrade it`);
     }
@@ -82,7 +85,6 @@ export class CreateRouter {
     const { self, names, node } = this.parts;
     if (target !== self) return serveOn(this.parts, target, call, "here");
     for (const name of node.onDemand.candidates(call.fields, call.project)) await names.catchUp(name);
-    if (call.fields.volumeMounts) await names.catchUpAll("volume");
     return call.serveHere();
   }
 
@@ -90,12 +92,14 @@ export class CreateRouter {
     { fields, project }: Call,
     options: Options,
   ): Promise<(avoid: Set<string>) => string | undefined> {
-    const { membership, names, node } = this.parts;
+    const { membership, names, node, volumes } = this.parts;
     const { placement } = membership;
     const lacking = options.drives.find(
       (each) => !node.driveImages.has(each) && !names.hasTag(driveIdOf(each), DRIVE_TAG),
     );
-    const asked: Need = { createOptions: options.recent, unconverted: lacking && driveIdOf(lacking) };
+    // A volume's home has its layers, and need not wait for their upload.
+    const near = options.volumeIds[0] && (await volumes.locate(options.volumeIds[0]));
+    const asked: Need = { near, createOptions: options.recent, unconverted: lacking && driveIdOf(lacking) };
     const candidates = node.onDemand.candidates(fields, project);
     for (const name of candidates) {
       const lag = await names.lag(name);

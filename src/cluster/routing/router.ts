@@ -7,12 +7,14 @@ import type { StepCapture } from "../../sandbox/steps.ts";
 import { type StoredSnapshot, unpackSnapshot } from "../../storage/sync/objects.ts";
 import type { ForkMessage, ForkOutcome } from "../coordinator.ts";
 import { type Hop, PEER_PATH } from "../peers.ts";
+import type { ReleaseOrder } from "../volumes.ts";
 import { allEvents, allHistories, allMetrics, allUsage, mergedStream } from "./activity.ts";
 import { CreateRouter } from "./creates.ts";
 import { bulk, listEverywhere, listSandboxes } from "./gather.ts";
 import { type Answer, type Call, type RoutingParts, serveOn } from "./parts.ts";
 import { SandboxRouter } from "./sandboxes.ts";
 import { buildCall, catalogCall, diffCall, warmCall } from "./templates.ts";
+import { volumeCall } from "./volumes.ts";
 
 /** How long an answer waits for etcd to hear of what the call changed. */
 const ANNOUNCE_MS = 3000;
@@ -24,7 +26,7 @@ export class Router {
   private readonly hops = new WeakMap<Request, Hop | undefined>();
 
   constructor(private readonly parts: RoutingParts) {
-    const { names, volumes, membership, self } = parts;
+    const { names, membership, self } = parts;
     const creates = new CreateRouter(parts);
     const here = (call: Call): Answer => call.serveHere();
     const everywhere = (join: (call: Call) => Answer) => (call: Call) => (call.hop ? here(call) : join(call));
@@ -57,11 +59,7 @@ export class Router {
       template: (call) => catalogCall(parts, call),
       "all templates": (call) => names.catchUpAll("template").then(call.serveHere),
       "all snapshots": (call) => names.catchUpAll("snapshot").then(call.serveHere),
-      volumes: async (call) => {
-        const node = await volumes.find();
-        if (node === self) await names.catchUpAll("volume");
-        return serveOn(parts, node, call, "owner");
-      },
+      volumes: (call) => volumeCall(parts, this.sandboxes, call),
     };
   }
 
@@ -88,10 +86,12 @@ export class Router {
 
   /** What nodes ask of each other. */
   private async answerPeer(request: Request, name: string): Promise<Response> {
-    const { node, ownership, gateway } = this.parts;
+    const { node, ownership, volumes, gateway } = this.parts;
     const calls: Record<string, (argument: never) => unknown> = {
       flush: ({ key }: { key: string }) => node.storeSync.flush(key),
       receive: ({ id }: { id: string }) => ownership.receive(id),
+      storeVolume: ({ id }: { id: string }) => volumes.store(id),
+      releaseVolume: (order: ReleaseOrder) => volumes.release(order),
       fork: (message: ForkMessage) => this.fork(message, request.signal),
       disk: ({ id, step, project }: { id: string; step?: number; project?: string }) =>
         node.diffs.lend(id, step, project),

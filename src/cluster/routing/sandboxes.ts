@@ -76,7 +76,7 @@ export class SandboxRouter {
   }
 
   /** This node, too, for a sandbox that does not exist. Only a map that has proved wrong makes it wait for etcd. */
-  private async locate(id: string, fresh: boolean): Promise<string> {
+  async locate(id: string, fresh: boolean): Promise<string> {
     const { self, migrations, owners, membership, ownership, node } = this.parts;
     if (membership.draining && node.records.find(id)?.dormant) await migrations.migrate(id).catch(() => undefined);
     while (migrations.underWay(id)) await migrations.underWay(id);

@@ -3,6 +3,7 @@ import { Type } from "@sinclair/typebox";
 import { AenvError } from "../../../base/errors.ts";
 import { secretsMatch } from "../../../base/ids.ts";
 import type { VolumeEntry } from "../../../volume/content.ts";
+import type { Volume } from "../../../volume/volumes.ts";
 import type { ApiParts } from "../parts.ts";
 import { routes } from "../rules.ts";
 import * as schema from "../schemas/volumes.ts";
@@ -31,6 +32,10 @@ function view({
   return { name, type, path, size, mode: mode & 0o7777, uid, gid, ...times, target: link?.path };
 }
 
+export function hasToken({ headers }: Request, { token }: Volume): boolean {
+  return secretsMatch(/^bearer +(\S+)$/i.exec(headers.get("authorization") ?? "")?.[1], token);
+}
+
 /** These take the volume's token, and no API key. */
 export function volumeContentRoutes({
   volumes: catalog,
@@ -40,8 +45,7 @@ export function volumeContentRoutes({
   return routes("volumes", "/volumecontent/:id")
     .guard({ auth: "none", placement: "volumes" })
     .onTransform(({ params, request }) => {
-      const given = /^bearer +(\S+)$/i.exec(request.headers.get("authorization") ?? "")?.[1];
-      if (secretsMatch(given, catalog.get((params as { id: string }).id).token)) return;
+      if (hasToken(request, catalog.get((params as { id: string }).id))) return;
       throw new AenvError("unauthorized", "The volume's token is missing or wrong. Send it as `Authorization: Bearer`");
     })
     .get("/path", async ({ params, query }) => view(await content.stat(params.id, query.path)), {
