@@ -22,6 +22,7 @@ import type { Etcd } from "./etcd/etcd.ts";
 import { Feed } from "./etcd/feed.ts";
 import { type Fence, removeFence } from "./fence.ts";
 import { ClusterKeys } from "./keys.ts";
+import { LayerSharing } from "./layers/sharing.ts";
 import { type ClusterValue, Key } from "./layout.ts";
 import { etcdLedger } from "./ledger.ts";
 import { type Member, Membership, untilEtcdAnswers } from "./membership.ts";
@@ -96,7 +97,8 @@ export class Cluster {
     const { self, etcd, membership, owners } = connection;
     const { db, syncState, records, quotas, log } = node;
     const { signal } = stopping;
-    const parts = { ...connection, node };
+    const sharing = new LayerSharing({ ...connection, node, shared, ca: settings.ca, signal });
+    const parts = { ...connection, node, sharing };
     const [names, volumes, keys] = [new Names(parts), new VolumeNode(parts), new ClusterKeys(etcd)];
     const ownership = new Ownership(parts, coordinator.starting, names, settings.home.runs);
     const migrations = new Migrations(parts, { ownership, names, volumes });
@@ -120,7 +122,9 @@ export class Cluster {
     }
 
     const feed = new Feed(etcd, [...mirrors, membership.nodes, membership.caches]);
-    await membership.join({ ...report, reconcile, onReconnect: () => feed.rewatch() });
+    const describe: Report["describe"] = () => ({ ...report.describe(), ...sharing.report });
+    await membership.join({ ...report, describe, reconcile, onReconnect: () => feed.rewatch() });
+    await sharing.start();
     names.start();
     void feed.follow(signal);
     log.info(`Joined the cluster as the node ${self}, at ${report.describe().url}`);
@@ -143,16 +147,19 @@ export class Cluster {
         every("take up sandboxes from other nodes", () => ownership.catchUp());
         every("take over a lost node's sandboxes", () => migrations.recoverAll());
         every("bring etcd up to date", () => Promise.all([names.announce(), owners.flush()]));
+        every("store the layers that other nodes use", () => sharing.loans.storeLent());
         every("publish projects' shares", () => quotas.publish("all"));
         await quotas.publish("all");
         await membership.become("ready");
-        return (request, client) => serving.handle(request, client, api).catch(errorResponse);
+        return (request, client) =>
+          (sharing.answer(request) ?? serving.handle(request, client, api)).catch(errorResponse);
       },
       async drain(): Promise<Drained> {
         await membership.become("draining");
         const drained = await migrations.drain();
         // Its templates and snapshots must outlive it too.
         for (const { key } of syncState.pending(Prefix.tags)) await node.storeSync.flush(key);
+        await sharing.loans.storeLent();
         return drained;
       },
       cancelDrain: () => membership.become("ready"),

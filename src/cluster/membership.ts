@@ -41,6 +41,8 @@ export class Membership {
   readonly id: string;
   readonly nodes: Mirror<NodeValue>;
   readonly caches: Mirror<CacheValue>;
+  /** `caches`, parsed. */
+  readonly filters: Map<string, LayerFilter> = new Map();
   readonly placement = new Placement();
   status: NodeValue["status"] = "starting";
   /** etcd did not answer the last renewal, so nothing that can do without it should wait for it. */
@@ -59,7 +61,12 @@ export class Membership {
     this.id = parts.id;
     this.nodes = new Mirror(parts.etcd, Key.nodes);
     this.caches = new Mirror(parts.etcd, Key.caches);
-    this.caches.on("change", (id, cache) => this.placement.reportCache(id, LayerFilter.parse(cache ?? "")));
+    this.caches.on("change", (id, cache) => {
+      const filter = LayerFilter.parse(cache ?? "");
+      this.placement.reportCache(id, filter);
+      if (cache) this.filters.set(id, filter);
+      else this.filters.delete(id);
+    });
     this.nodes.on("change", (id, node, before) => {
       this.placement.report(id, node);
       if (node && !before) this.placement.reportCache(id, LayerFilter.parse(this.caches.get(id) ?? ""));

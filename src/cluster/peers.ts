@@ -9,7 +9,6 @@ import { kindOfStatus } from "../http/api/errors.ts";
 import { exchange, upgrade } from "../http/proxy/http.ts";
 import { normalTarget, targetOf } from "../http/proxy/target.ts";
 import { withoutHopByHop } from "../http/proxy/upstream.ts";
-import type { Membership } from "./membership.ts";
 
 const LINK_HEADER = "x-aenv-link";
 export const PEER_PATH = "/cluster/";
@@ -19,8 +18,11 @@ const CLOCK_SKEW_MS = 300_000;
 
 /** How a request came from another node. */
 export interface Hop {
-  /** `here`: serve it. `place`: choose its node. `owner`: serve it, or pass it on if its sandbox has moved. */
-  scope: "here" | "place" | "owner";
+  /**
+   * `here`: serve it. `place`: choose its node. `owner`: serve it, or pass it on if its sandbox has moved.
+   * `layers`: it is a storage daemon's.
+   */
+  scope: "here" | "place" | "owner" | "layers";
   count: number;
 }
 
@@ -37,16 +39,28 @@ export interface Incoming {
 /** It never got there, so it may be sent elsewhere. */
 export class NotDelivered extends AenvError {}
 
+/** What it takes to find the other nodes. */
+export interface Members {
+  nodes: { get(id: string): { url: string } | undefined };
+  /** Aborts when that node has left. */
+  departure(id: string): AbortSignal;
+}
+
 export class Peers {
   private readonly agents: Record<string, HttpAgent>;
 
   constructor(
-    private readonly membership: Membership,
+    private readonly membership: Members,
     /** It changes if etcd loses its data. */
     private readonly shared: { secret: string },
     ca: string | undefined,
   ) {
     this.agents = { "http:": new HttpAgent({ keepAlive: true }), "https:": new HttpsAgent({ keepAlive: true, ca }) };
+  }
+
+  /** Whether a request says that it has this scope. Only `receive` checks that. */
+  claims(request: Request, scope: Hop["scope"]): boolean {
+    return request.headers.get(LINK_HEADER)?.split(" ")[2] === scope;
   }
 
   /** Undefined for a client's own request. A forwarded one gets back the Host that its client sent. */
@@ -99,6 +113,14 @@ export class Peers {
     const reply = (await response.json()) as { result: Result; message?: string };
     if (!response.ok) throw new AenvError(kindOfStatus(response.status), `The node ${node}: ${reply.message}`);
     return reply.result;
+  }
+
+  /** The signature covers the target's query. */
+  get(node: string, target: string, scope: Hop["scope"], signal: AbortSignal): Promise<Response> {
+    const headers = { [LINK_HEADER]: this.header("GET", target, { scope, count: 1 }, "") };
+    return this.send(node, signal, (open, where, until) =>
+      exchange(open, { ...where, method: "GET", path: target, headers }, null, until),
+    );
   }
 
   private async send<Answer>(

@@ -1,5 +1,6 @@
 /** Where the storage daemon finds the layers that are not on its host, and what the server must tell it for that. */
 import { AenvError } from "../base/errors.ts";
+import type { Sources } from "../storage/block/daemon/daemon.ts";
 import type { DaemonSettings } from "../storage/block/daemon/protocol.ts";
 import { type ByteSource, isForeign } from "../storage/block/source.ts";
 import { openStore } from "../storage/store/open.ts";
@@ -14,8 +15,13 @@ export function daemonSettings(config: Config, store: string): DaemonSettings {
   return { store, cacheBytes, blockExport, mirrors, env: env as Record<string, string> };
 }
 
-/** Runs in the daemon. */
-export function layerSources({ store: url, mirrors, env }: DaemonSettings): (id: string) => Promise<ByteSource> {
+/** Runs in the daemon. One that is in no cluster never loads the code for that. */
+export const layerSources: Sources = {
+  stored: storedSources,
+  peers: async (view, onError) => new (await import("../cluster/layers/reader.ts")).PeerReader(view, { onError }),
+};
+
+function storedSources({ store: url, mirrors, env }: DaemonSettings): (id: string) => Promise<ByteSource> {
   for (const name of Object.keys(process.env)) if (PASSED_ON.test(name)) delete process.env[name];
   Object.assign(process.env, env);
   let opening: Promise<Store> | undefined;

@@ -28,5 +28,7 @@ export async function openBlockExports(
   const daemon = await DaemonClient.open(shim, paths, config.storageWorkers ?? defaultWorkers());
   void daemon.closed.then(() => daemon.failure && log.error(messageOf(daemon.failure)));
   await daemon.call("configure", daemonSettings(config, storeUrl));
+  // This home may have been a node. A daemon of an earlier release does not know the call.
+  if (!config.etcd) await daemon.call("peers", {}).catch(() => undefined);
   return new BlockExports(daemon, layers);
 }

@@ -1,6 +1,7 @@
 import { afterAll, afterEach, beforeAll, beforeEach, describe } from "bun:test";
 import { executingOn, noCluster, startCluster } from "../support/cluster.ts";
 import { failureTests } from "./failures.ts";
+import { peerTests } from "./peers.ts";
 import { serviceTests } from "./service.ts";
 
 describe.skipIf(noCluster)(`three nodes${noCluster ? ` (${noCluster})` : ""}`, () => {
@@ -37,6 +38,7 @@ describe.skipIf(noCluster)(`three nodes${noCluster ? ` (${noCluster})` : ""}`, (
     await world[Symbol.asyncDispose]();
   }, 300_000);
 
+  peerTests(world);
   serviceTests(world);
   failureTests(world);
 });

@@ -58,17 +58,19 @@ export function executingOn(node) {
   }
 }
 
-/** `envs` has each node's own settings. */
+/** `envs` has each node's own settings. `shared` has those of all, or makes them once the store is up. */
 export async function startCluster(envs, shared = {}, makeHost = localHost) {
   await sh(
     'ip link add hub type bridge; ip link set hub address 02:00:00:00:00:01 up; ip address add "$1/24" dev hub',
     HUB,
   );
   const [etcd, s3] = await Promise.all([startEtcd({ address: HUB }), startS3(HUB)]);
-  const env = { ...s3.env, AENV_ETCD: etcd.url, AENV_NODE_LEASE: `${LEASE_SECONDS}`, AENV_SPARE_VMS: "1", ...shared };
+  const given = typeof shared === "function" ? await shared(s3) : shared;
+  const env = { ...s3.env, AENV_ETCD: etcd.url, AENV_NODE_LEASE: `${LEASE_SECONDS}`, AENV_SPARE_VMS: "1", ...given };
   const nodes = await Promise.all(envs.map((own, number) => addNode(number, { ...env, ...own }, makeHost)));
   const cluster = {
     etcd,
+    s3,
     nodes,
     /** Waits until each of these nodes sees exactly these, all ready. */
     async formed(members = nodes) {

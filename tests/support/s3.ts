@@ -84,6 +84,7 @@ export async function startS3(address = "127.0.0.1") {
     throw error;
   });
   return {
+    address,
     port,
     client,
     stop,
@@ -126,7 +127,7 @@ export async function faultyProxy(s3, { only = undefined, delayMs = 0 } = {}) {
       if (only && style !== only) return refuse(response, 403, "SecondLevelDomainForbidden");
       if (fault === "error") return refuse(response, 500, "InternalError");
       const reply = await new Promise<IncomingMessage>((resolve, reject) =>
-        forward({ host: "127.0.0.1", port: s3.port, path: incoming.url, method, headers }, resolve)
+        forward({ host: s3.address, port: s3.port, path: incoming.url, method, headers }, resolve)
           .on("error", reject)
           .end(sent),
       );
@@ -145,9 +146,9 @@ export async function faultyProxy(s3, { only = undefined, delayMs = 0 } = {}) {
     }
   });
   const port = freePort();
-  await new Promise<void>((resolve) => server.listen(port, "127.0.0.1", resolve));
+  await new Promise<void>((resolve) => server.listen(port, s3.address, resolve));
   const proxy = {
-    env: { ...s3.env, AWS_ENDPOINT_URL: `http://${only ? "localhost" : "127.0.0.1"}:${port}` },
+    env: { ...s3.env, AWS_ENDPOINT_URL: `http://${only ? "localhost" : s3.address}:${port}` },
     fault: undefined,
     requests: [],
     async stop() {

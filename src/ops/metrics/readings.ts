@@ -2,6 +2,7 @@
 
 import { VERSION } from "../../base/version.ts";
 import type { CoreParts } from "../../sandbox/parts.ts";
+import type { Traffic } from "../../storage/block/daemon/protocol.ts";
 import type { CaptureBudget } from "../../vm/runtime/capture-budget.ts";
 import type { VmPool } from "../../vm/runtime/pool.ts";
 import type { Vmm } from "../../vm/vmm/vmm.ts";
@@ -68,11 +69,24 @@ export function serverReadings(node: ReadingsParts): Reading[] {
   ];
 }
 
+function trafficReadings({ fetchedBytes, servedBytes, peerFailures }: Traffic): Reading[] {
+  return [
+    ...Object.entries(fetchedBytes).map(
+      ([source, bytes]): Reading => ["aenv_layer_fetched_bytes_total", "What was fetched of layers", bytes, { source }],
+    ),
+    ["aenv_layer_served_bytes_total", "What other nodes read of layers here", servedBytes],
+    ["aenv_layer_peer_failures_total", "Calls about layers that another node failed", peerFailures],
+  ];
+}
+
 export async function daemonReadings({ blockExports: { daemon } }: ReadingsParts): Promise<Reading[]> {
   const { bytes, limit, fetchedBytes } = await daemon.call("cache", {});
+  // A daemon of an earlier release does not know the call.
+  const traffic = await daemon.call("traffic", {}).catch(() => undefined);
   return [
+    ...(traffic ? trafficReadings(traffic) : []),
     ["aenv_cache_bytes", "The local cache of layers", bytes],
     ["aenv_cache_limit_bytes", "What the cache may grow to", limit],
-    ["aenv_cache_fetched_bytes_total", "What was fetched from the store and registries", fetchedBytes],
+    ["aenv_cache_fetched_bytes_total", "What was fetched from the store, registries and other nodes", fetchedBytes],
   ];
 }

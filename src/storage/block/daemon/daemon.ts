@@ -4,7 +4,7 @@ import { existsSync, rmSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { Shim } from "../../../../native-ffi/shim/shim.ts";
 import { assetPath } from "../../../base/assets.ts";
-import { allFinished, withDeadline } from "../../../base/async.ts";
+import { allFinished, Semaphore, withDeadline } from "../../../base/async.ts";
 import { kindOf, messageOf } from "../../../base/errors.ts";
 import { onJsonLines } from "../../../base/json-lines.ts";
 import { LayerFolder } from "../layer-folder.ts";
@@ -13,6 +13,8 @@ import { mergeTop } from "../merge.ts";
 import { ReadGate } from "../read-gate.ts";
 import { fillCache, recentReads } from "../remote/fill.ts";
 import { lenderOf } from "../remote/lender.ts";
+import type { LayerPeers } from "../remote/origin.ts";
+import { PeerServer } from "../remote/peer-server.ts";
 import { RemoteLayers } from "../remote/remote-layers.ts";
 import { type ByteSource, isForeign } from "../source.ts";
 import { reporterTo } from "./log.ts";
@@ -23,6 +25,7 @@ import {
   type DaemonPaths,
   type DaemonReply,
   type DaemonSettings,
+  type PeerView,
 } from "./protocol.ts";
 import { DaemonState } from "./state.ts";
 import { Workers } from "./workers.ts";
@@ -49,14 +52,17 @@ function answer(socket: Socket, methods: DaemonMethods, leaving: AbortSignal): v
   });
 }
 
-/** Gives the way to find any layer that is not in the layer folder. */
-export type SourceFinder = (settings: DaemonSettings) => (id: string) => Promise<ByteSource>;
+/** The ways to the layers that are not in the layer folder. */
+export interface Sources {
+  stored(settings: DaemonSettings): (id: string) => Promise<ByteSource>;
+  peers(view: PeerView, onError: (error: unknown) => void): Promise<LayerPeers>;
+}
 
 /**
  * The main thread, which answers the server, owns the cache and merges layers. The workers serve the exports.
  * Returns the exit code, when a mount is gone or the daemon was told to make way for another.
  */
-export async function runStorageDaemon(paths: DaemonPaths, findSources: SourceFinder, entry: string): Promise<number> {
+export async function runStorageDaemon(paths: DaemonPaths, sources: Sources, entry: string): Promise<number> {
   const terminated = new Promise<"handOver">((resolve) => process.on("SIGTERM", () => resolve("handOver")));
   const shim = new Shim(assetPath("shim.so"));
   shim.call("raise_file_limit");
@@ -66,10 +72,27 @@ export async function runStorageDaemon(paths: DaemonPaths, findSources: SourceFi
   const gates = Array.from({ length: mountCount() }, () => new ReadGate());
   const remote = new RemoteLayers(shim, paths.cache, onError, gates);
   const pool = new LayerPool(new LayerFolder(shim, paths.layers), remote);
+  const peerServer = new PeerServer(pool.folder, remote);
+  let peerSocket: string | undefined;
+  const views = new Semaphore(1);
+  const meet = async (view: PeerView | undefined): Promise<string | undefined> => {
+    if (view) remote.peers?.update(view);
+    remote.peers = view && (remote.peers ?? (await sources.peers(view, onError)));
+    state.savePeers(view);
+    if (!view) return undefined;
+    peerSocket ??= await (await import("./peer-socket.ts")).listenForPeers(
+      `${paths.socket}.peers`,
+      peerServer,
+      onError,
+    );
+    return peerSocket;
+  };
+  // Before the workers, whose exports may need layers that only another node has.
+  if (state.peers) await meet(state.peers).catch(onError);
   const { firstNode } = state;
   const workers = new Workers({ entry, paths, gates, lender: lenderOf(remote), records, firstNode, onError });
   const configure = async (settings: DaemonSettings): Promise<void> => {
-    remote.configure({ cacheBytes: settings.cacheBytes, sourceOf: findSources(settings) });
+    remote.configure({ cacheBytes: settings.cacheBytes, sourceOf: sources.stored(settings) });
     await workers.all("configure", { blockExport: settings.blockExport });
     state.saveSettings(settings);
   };
@@ -91,6 +114,12 @@ export async function runStorageDaemon(paths: DaemonPaths, findSources: SourceFi
     fill: ({ layers, reads }) => fillCache(remote, layers.filter(isRemote), reads),
     reads: ({ layers }) => recentReads(remote, layers),
     cache: () => remote.usage(),
+    peers: ({ view }) => views.run(() => meet(view)),
+    traffic: () => ({
+      fetchedBytes: remote.fetchedBySource(),
+      servedBytes: peerServer.servedBytes,
+      peerFailures: remote.peers?.failures ?? 0,
+    }),
     merge: ({ layers, size }) => mergeTop(pool, layers, size),
     writes: async ({ layers, size }) => {
       using held = new DisposableStack();

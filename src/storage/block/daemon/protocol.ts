@@ -34,13 +34,32 @@ export interface DaemonSettings {
   env: Record<string, string>;
 }
 
+/** What the daemon must know to read layers from the other nodes of its cluster. */
+export interface PeerView {
+  self: string;
+  secret: string;
+  ca?: string;
+  /** Those that share layers now, this one among them. */
+  nodes: Record<string, { url: string }>;
+  /** By layer, the node that made it and has not stored it yet. */
+  unstored: Record<string, string>;
+}
+
+/** Since the daemon started. */
+export interface Traffic {
+  fetchedBytes: { store: number; registry: number; peer: number };
+  /** To other nodes. */
+  servedBytes: number;
+  peerFailures: number;
+}
+
 /** By layer, ranges of its file in whole chunks of the cache. The store keeps these. */
 export type Reads = Record<string, [start: number, end: number][]>;
 
 export interface CacheUsage {
   bytes: number;
   limit: number;
-  /** From the store and registries since the daemon started, before decompression. */
+  /** From the store, registries and other nodes since the daemon started, before decompression. */
   fetchedBytes: number;
 }
 
@@ -83,6 +102,10 @@ export interface DaemonMethods {
   /** Nothing needs these layers any more, so they leave the cache. */
   drop(request: { ids: string[] }): void;
   cache(request: object): CacheUsage;
+  /** Returns the socket that takes other nodes' reads. Without a view, this host is in no cluster. Earlier daemons lack it. */
+  peers(request: { view?: PeerView }): Promise<string | undefined>;
+  /** Earlier daemons lack it. */
+  traffic(request: object): Traffic;
   /** Unmounts and exits. */
   stop(request: object): Promise<void>;
 }

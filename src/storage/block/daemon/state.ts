@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { AenvError } from "../../../base/errors.ts";
 import type { DiskState } from "../disk.ts";
 import type { DeviceState } from "../ublk/ublk.ts";
-import type { DaemonSettings, ExportRequest } from "./protocol.ts";
+import type { DaemonSettings, ExportRequest, PeerView } from "./protocol.ts";
 
 /** Of everything in the folder. An upgraded daemon must read every earlier one. Raise `DAEMON_PROTOCOL` with it. */
 export const STATE_VERSION = 2;
@@ -24,6 +24,7 @@ interface Summary {
   /** How many daemons have served the mount. */
   lives: number;
   settings?: DaemonSettings;
+  peers?: PeerView;
 }
 
 function write(folder: string, name: string, value: object): void {
@@ -68,6 +69,15 @@ export class DaemonState {
 
   saveSettings(settings: DaemonSettings): void {
     this.summary.settings = settings;
+    write(this.folder, SUMMARY, this.summary);
+  }
+
+  get peers(): PeerView | undefined {
+    return this.summary.peers;
+  }
+
+  savePeers(view: PeerView | undefined): void {
+    this.summary.peers = view;
     write(this.folder, SUMMARY, this.summary);
   }
 

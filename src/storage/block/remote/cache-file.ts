@@ -14,6 +14,16 @@ export function chunksIn(bytes: number): number {
   return Math.ceil(bytes / CHUNK_BYTES);
 }
 
+export function splitChunks(bytes: Buffer): Buffer[] {
+  const chunkAt = (_: unknown, index: number): Buffer => bytes.subarray(index * CHUNK_BYTES, (index + 1) * CHUNK_BYTES);
+  return Array.from({ length: chunksIn(bytes.length) }, chunkAt);
+}
+
+/** It is never 0, which stands for none. */
+export function checksumOf(chunk: Uint8Array): number {
+  return Bun.hash.crc32(chunk) || 1;
+}
+
 /** In memory that the workers share. They only ever turn a chunk that is present into a `recent` one. */
 export function sharedStates(count: number): Uint8Array {
   return new Uint8Array(new SharedArrayBuffer(count));
@@ -37,6 +47,8 @@ export class CacheFile {
   fd: number | undefined;
   /** Whether it was written since it was last synced. */
   dirty = false;
+  /** Of each chunk that was fetched, as it arrived. A file that was moved in has none. */
+  checksums: Uint32Array | undefined;
 
   constructor(
     readonly name: string,
@@ -46,6 +58,21 @@ export class CacheFile {
     /** The room that its chunks take on disk. */
     public bytes = 0,
   ) {}
+
+  has(chunk: number): boolean {
+    return (this.states[chunk] ?? State.absent) !== State.absent;
+  }
+
+  /** Of a chunk that was present when a read began: whether these bytes are it, and not a hole or a disk's damage. */
+  vouchesFor(chunk: number, bytes: Buffer): boolean {
+    const checksum = this.checksums?.[chunk];
+    return this.has(chunk) && (!checksum || checksum === checksumOf(bytes));
+  }
+
+  noteArrival(chunk: number, bytes: Buffer): void {
+    this.checksums ??= new Uint32Array(this.states.length);
+    this.checksums[chunk] = checksumOf(bytes);
+  }
 
   roomFor(first: number, end: number): number {
     return Math.min(end * CHUNK_BYTES, Math.ceil(this.size / PAGE_BYTES) * PAGE_BYTES) - first * CHUNK_BYTES;

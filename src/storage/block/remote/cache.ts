@@ -4,7 +4,7 @@ import type { Shim } from "../../../../native-ffi/shim/shim.ts";
 import { explain, kindOf } from "../../../base/errors.ts";
 import { writeFullySync } from "../io.ts";
 import type { ReadGate } from "../read-gate.ts";
-import { CacheFile, CHUNK_BYTES, chunksIn, State } from "./cache-file.ts";
+import { CacheFile, CHUNK_BYTES, chunksIn, State, splitChunks } from "./cache-file.ts";
 import { savePresence, takePresence } from "./presence.ts";
 
 /** Evicting a little more than is needed makes for fewer and larger holes. */
@@ -48,8 +48,9 @@ export class Cache {
     return file;
   }
 
-  statesOf(name: string): Uint8Array | undefined {
-    return this.files.get(name)?.states;
+  /** Does not open it. */
+  peek(name: string): CacheFile | undefined {
+    return this.files.get(name);
   }
 
   /** Opens an empty file. */
@@ -105,26 +106,35 @@ export class Cache {
     this.guarded(() => rmSync(join(this.folder, name), { force: true }));
   }
 
-  /** Keeps consecutive chunks of an open file, if it can. A reader gets its bytes either way. */
-  store(file: CacheFile, first: number, data: Buffer): void {
+  /**
+   * Keeps consecutive chunks of an open file, if it can. A reader gets its bytes either way.
+   * What was fetched for another node takes only room that is free, and counts as unread.
+   */
+  store(file: CacheFile, first: number, data: Buffer, reader: "own" | "peer" = "own"): void {
     const { fd, states } = file;
     const end = first + chunksIn(data.length);
     const room = file.roomFor(first, end);
     if (fd === undefined || room > this.limit || !states.subarray(first, end).includes(State.absent)) return;
+    if (reader === "peer" && this.bytes + room > this.limit) return;
     this.trim(room);
     file.dirty = true;
     this.guarded(() => {
       try {
-        this.withRoom(() => writeFullySync(fd, data, 0, data.length, first * CHUNK_BYTES));
+        const write = (): void => writeFullySync(fd, data, 0, data.length, first * CHUNK_BYTES);
+        if (reader === "own") this.withRoom(write);
+        else write();
       } catch (error) {
         this.evict(file, first, end);
         throw error;
       }
-      for (let chunk = first; chunk < end; chunk++) {
+      for (const [index, bytes] of splitChunks(data).entries()) {
+        const chunk = first + index;
         if (states[chunk] !== State.absent) continue;
-        Atomics.store(states, chunk, State.idle);
+        file.noteArrival(chunk, bytes);
+        Atomics.store(states, chunk, reader === "own" ? State.idle : State.unread);
         this.account(file, file.roomFor(chunk, chunk + 1));
       }
+      if (reader === "peer") this.withUnread.add(file);
     });
   }
 

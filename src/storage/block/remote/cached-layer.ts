@@ -5,7 +5,7 @@ import type { LayerData } from "../layer.ts";
 import { damaged } from "../lsmt.ts";
 import { Miss } from "../miss.ts";
 import type { Cache } from "./cache.ts";
-import { type CacheFile, CHUNK_BYTES, chunksIn, State, touch } from "./cache-file.ts";
+import { type CacheFile, CHUNK_BYTES, chunksIn, State, splitChunks, touch } from "./cache-file.ts";
 import { Fetcher } from "./fetcher.ts";
 import type { Origin } from "./origin.ts";
 import { ReadAhead } from "./read-ahead.ts";
@@ -19,6 +19,8 @@ export class CachedLayer implements LayerData {
   readonly size: number;
   private readonly fetcher: Fetcher;
   private readonly ahead = new ReadAhead();
+  /** The chunks on their way that only other nodes have asked for. */
+  private readonly forPeers = new Set<number>();
 
   constructor(
     private readonly id: string,
@@ -26,9 +28,10 @@ export class CachedLayer implements LayerData {
     origin: Origin,
     private readonly cache: Cache,
     private readonly missedReads: LRUCache<string, Buffer>,
+    private readonly relayed: LRUCache<string, Buffer>,
   ) {
     this.size = file.size;
-    this.fetcher = new Fetcher(origin, file.size, (first, data) => cache.store(this.file, first, data));
+    this.fetcher = new Fetcher(origin, file.size, (first, data) => this.arrived(first, data));
   }
 
   read(target: Buffer, at: number, length: number, position: number): void {
@@ -37,6 +40,18 @@ export class CachedLayer implements LayerData {
     if (position + length > this.size) throw damaged("it ends too early");
     if (touch(states, length, position)) readFully(fd, target, at, length, position);
     else this.miss(fd, length, position).copy(target, at);
+  }
+
+  /** Fetches a chunk for another node. */
+  async relay(chunk: number): Promise<Buffer> {
+    if (this.file.fd === undefined) throw this.closedError();
+    const kept = this.relayed.get(this.keyOf(chunk));
+    if (kept) return kept;
+    if (!this.fetcher.has(chunk)) this.forPeers.add(chunk);
+    const bytes = await this.fetcher.get(chunk).finally(() => this.forPeers.delete(chunk));
+    // A copy, since a part would keep all of its request in memory.
+    if (!this.relayed.has(this.keyOf(chunk))) this.relayed.set(this.keyOf(chunk), Buffer.from(bytes));
+    return bytes;
   }
 
   /** Carries on with another copy of the same layer. */
@@ -48,6 +63,25 @@ export class CachedLayer implements LayerData {
   [Symbol.dispose](): void {
     this.fetcher.abandon(this.closedError());
     this.cache.release(this.file);
+  }
+
+  private keyOf(chunk: number): string {
+    return `${this.file.name} ${chunk}`;
+  }
+
+  private arrived(first: number, data: Buffer): void {
+    if (this.forPeers.size === 0) this.cache.store(this.file, first, data);
+    else
+      for (const [index, bytes] of splitChunks(data).entries())
+        this.cache.store(this.file, first + index, bytes, this.forPeers.has(first + index) ? "peer" : "own");
+  }
+
+  /** For this node's own readers. */
+  private async fetch(chunk: number): Promise<Buffer> {
+    this.forPeers.delete(chunk);
+    const kept = this.relayed.get(this.keyOf(chunk));
+    if (kept) this.cache.store(this.file, chunk, kept);
+    return kept ?? this.fetcher.get(chunk);
   }
 
   private closedError(): AenvError {
@@ -85,7 +119,7 @@ export class CachedLayer implements LayerData {
     await Promise.all(
       missing.map(async ([chunk, from, to]) => {
         const base = chunk * CHUNK_BYTES;
-        (await this.fetcher.get(chunk)).copy(piece, from - position, from - base, to - base);
+        (await this.fetch(chunk)).copy(piece, from - position, from - base, to - base);
       }),
     );
     return piece;
@@ -95,7 +129,8 @@ export class CachedLayer implements LayerData {
     const most = Math.floor(Math.min(MAX_AHEAD_BYTES, this.cache.limit * MAX_AHEAD_SHARE) / CHUNK_BYTES);
     const stop = end + this.ahead.after(first, end, this.fetcher.busy ? 0 : most);
     for (let chunk = end; chunk < stop; chunk++) {
-      if (this.file.states[chunk] === State.absent) this.fetcher.prefetch(chunk);
+      if (this.file.states[chunk] === State.absent && !this.relayed.has(this.keyOf(chunk)))
+        this.fetcher.prefetch(chunk);
     }
   }
 }

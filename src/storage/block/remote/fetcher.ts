@@ -1,10 +1,11 @@
 import { Semaphore } from "../../../base/async.ts";
 import { CHUNK_BYTES } from "./cache-file.ts";
 import { type Origin, RetryState } from "./origin.ts";
+import { MAX_CHUNKS } from "./peer-reply.ts";
 import { CorruptionError } from "./zfile.ts";
 
 const REQUESTS_AT_ONCE = 12;
-const CHUNKS_PER_REQUEST = 16;
+const CHUNKS_PER_REQUEST: number = MAX_CHUNKS;
 /** A failed read of memory kills a guest, so an outage is sat out. */
 const PATIENCE_MS: number = 10 * 60_000;
 

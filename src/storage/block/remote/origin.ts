@@ -1,5 +1,6 @@
 import type { Shim } from "../../../../native-ffi/shim/shim.ts";
 import { AenvError, type ErrorKind, kindOf } from "../../../base/errors.ts";
+import type { PeerView } from "../daemon/protocol.ts";
 import type { ByteSource } from "../source.ts";
 import { type Layout, readLayout } from "./layout.ts";
 import { CorruptionError } from "./zfile.ts";
@@ -34,7 +35,32 @@ export class RetryState {
   }
 }
 
-/** The far copy of one layer. It asks for its source when it first needs it, and again after a failure. */
+export type RangeReader = (start: number, end: number) => Promise<Buffer>;
+
+/** The other nodes of a cluster. What they cannot give comes `fromStore`, which may also be a registry. */
+export interface LayerPeers {
+  /** Since the daemon started. */
+  readonly fetchedBytes: number;
+  readonly failures: number;
+  update(view: PeerView): void;
+  size(id: string, fromStore: () => Promise<number>): Promise<number>;
+  /** Whole chunks of an LSMT file of `size` bytes, at most `MAX_CHUNKS`. */
+  read(id: string, start: number, end: number, size: number, fromStore: RangeReader): Promise<Buffer>;
+  /** This node's place among the layer's readers, if it is one. */
+  rankOf(id: string): Promise<number | undefined>;
+  /** Lets the others know that this node's cache has all of a layer. */
+  announce(id: string): void;
+}
+
+export interface OriginParts {
+  id: string;
+  find(): Promise<ByteSource>;
+  peers(): LayerPeers | undefined;
+  /** Of what `find` gives. */
+  onFetched(bytes: number): void;
+}
+
+/** The far copies of one layer. It asks for its source when no other node helps, and again after a failure. */
 export class Origin implements Disposable {
   private readonly closing = new AbortController();
   private source: Promise<ByteSource> | undefined;
@@ -42,8 +68,7 @@ export class Origin implements Disposable {
 
   constructor(
     private readonly shim: Shim,
-    private readonly find: () => Promise<ByteSource>,
-    private readonly onFetched: (bytes: number) => void,
+    private readonly parts: OriginParts,
   ) {}
 
   get closed(): boolean {
@@ -51,16 +76,21 @@ export class Origin implements Disposable {
   }
 
   /** Of the LSMT file. */
-  size(): Promise<number> {
-    return this.attempt(async (layout) => layout.size);
+  async size(): Promise<number> {
+    this.closing.signal.throwIfAborted();
+    const fromStore = (): Promise<number> => this.attempt(async (layout) => layout.size);
+    return this.parts.peers()?.size(this.parts.id, fromStore) ?? fromStore();
   }
 
   /** One try at a range of an LSMT file that should have `size` bytes. */
-  read(start: number, end: number, size: number): Promise<Buffer> {
-    return this.attempt((layout, source) => {
-      if (layout.size !== size) throw new CorruptionError(`it has ${layout.size} bytes, and had ${size}`);
-      return layout.read(source, start, end);
-    });
+  async read(start: number, end: number, size: number): Promise<Buffer> {
+    this.closing.signal.throwIfAborted();
+    const fromStore: RangeReader = (from, to) =>
+      this.attempt((layout, source) => {
+        if (layout.size !== size) throw new CorruptionError(`it has ${layout.size} bytes, and had ${size}`);
+        return layout.read(source, from, to);
+      });
+    return this.parts.peers()?.read(this.parts.id, start, end, size, fromStore) ?? fromStore(start, end);
   }
 
   [Symbol.dispose](): void {
@@ -89,10 +119,10 @@ export class Origin implements Disposable {
   }
 
   private async connect(): Promise<ByteSource> {
-    const source = await this.find();
+    const source = await this.parts.find();
     const read = async (offset: number, length: number): Promise<Buffer> => {
       const bytes = await source.read(offset, length, this.closing.signal);
-      this.onFetched(bytes.length);
+      this.parts.onFetched(bytes.length);
       if (bytes.length === length) return bytes;
       throw new AenvError("unreachable", `its source sent ${bytes.length} bytes in place of ${length}`);
     };

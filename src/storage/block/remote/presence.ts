@@ -15,7 +15,7 @@ const SYNCS_AT_ONCE = 8;
 interface Presence {
   version: number;
   chunkBytes: number;
-  files: [name: string, size: number, bytes: number, states: string][];
+  files: [name: string, size: number, bytes: number, states: string, checksums?: string | null][];
 }
 
 /** The files that a clean end left. After any other, nothing says which bytes reached the disk, so all are removed. */
@@ -29,10 +29,12 @@ export function takePresence(folder: string): CacheFile[] {
   // The record must be gone for good before the first hole is punched.
   using opened = new Descriptor(openSync(folder, "r"));
   fsyncSync(opened.fd);
-  return presence.files.map(([name, size, bytes, saved]) => {
+  return presence.files.map(([name, size, bytes, saved, checksums]) => {
     const states = sharedStates(chunksIn(size));
     states.set(Buffer.from(saved, "base64"));
-    return new CacheFile(name, join(folder, name), size, states, bytes);
+    const file = new CacheFile(name, join(folder, name), size, states, bytes);
+    if (checksums) file.checksums = new Uint32Array(Uint8Array.fromBase64(checksums).buffer);
+    return file;
   });
 }
 
@@ -42,7 +44,13 @@ export async function savePresence(folder: string, files: readonly CacheFile[]):
   const presence: Presence = {
     version: VERSION,
     chunkBytes: CHUNK_BYTES,
-    files: files.map(({ name, size, bytes, states }) => [name, size, bytes, states.toBase64()]),
+    files: files.map(({ name, size, bytes, states, checksums }) => [
+      name,
+      size,
+      bytes,
+      states.toBase64(),
+      checksums && new Uint8Array(checksums.buffer).toBase64(),
+    ]),
   };
   const body = await Bun.zstdCompress(JSON.stringify(presence), { level: 1 });
   const checksum = Buffer.alloc(CHECKSUM_BYTES);

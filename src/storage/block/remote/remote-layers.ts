@@ -2,15 +2,15 @@ import { LRUCache } from "lru-cache";
 import type { Shim } from "../../../../native-ffi/shim/shim.ts";
 import { withDeadline } from "../../../base/async.ts";
 import { AenvError } from "../../../base/errors.ts";
-import type { CacheUsage } from "../daemon/protocol.ts";
+import type { CacheUsage, Traffic } from "../daemon/protocol.ts";
 import type { LayerData } from "../layer.ts";
 import type { LayerCache } from "../layer-pool.ts";
 import type { ReadGate } from "../read-gate.ts";
-import type { ByteSource } from "../source.ts";
+import { type ByteSource, isForeign } from "../source.ts";
 import { Cache } from "./cache.ts";
 import type { CacheFile } from "./cache-file.ts";
 import { CachedLayer } from "./cached-layer.ts";
-import { Origin, RetryState } from "./origin.ts";
+import { type LayerPeers, Origin, RetryState } from "./origin.ts";
 
 const OPEN_PATIENCE_MS = 2000;
 const OPEN_DEADLINE_MS = 30_000;
@@ -24,6 +24,7 @@ export interface RemoteOptions {
 export interface OpenLayer extends LayerData {
   /** As it was when the layer was opened. */
   readonly file: CacheFile;
+  relay(chunk: number): Promise<Buffer>;
 }
 
 /** A layer that is open, or being opened. */
@@ -37,6 +38,8 @@ interface Use {
 
 /** Layers in the store or a registry, read on demand through a bounded cache in `folder`, which it owns. */
 export class RemoteLayers implements LayerCache {
+  /** In a cluster. */
+  peers: LayerPeers | undefined;
   private readonly cache: Cache;
   /**
    * The bytes that missed reads asked for, kept in memory for a moment. A repeated read finds them here when the cache
@@ -48,9 +51,16 @@ export class RemoteLayers implements LayerCache {
     ttl: 5000,
     ttlAutopurge: true,
   });
+  /** Chunks that were fetched for other nodes. A full cache has no room for them, and more nodes are about to ask. */
+  private readonly relayed = new LRUCache<string, Buffer>({
+    maxSize: 128 << 20,
+    sizeCalculation: (data) => data.length,
+    ttl: 30_000,
+    ttlAutopurge: true,
+  });
   private readonly uses = new Map<string, Use>();
   private options: RemoteOptions | undefined;
-  private fetchedBytes = 0;
+  private readonly fetched = { store: 0, registry: 0 };
   private closing: Promise<void> | undefined;
 
   constructor(
@@ -95,6 +105,7 @@ export class RemoteLayers implements LayerCache {
     else this.attach(use, file);
     await redirect();
     this.cache.admit(file);
+    this.peers?.announce(id);
   }
 
   /** Removes a layer from the cache, once nobody has it open. */
@@ -106,17 +117,28 @@ export class RemoteLayers implements LayerCache {
 
   /** Of its chunks, if the cache has any. */
   statesOf(id: string): Uint8Array | undefined {
-    return this.cache.statesOf(nameOf(id));
+    return this.cached(id)?.states;
+  }
+
+  /** What the cache has of a layer, which need not be open. */
+  cached(id: string): CacheFile | undefined {
+    return this.cache.peek(nameOf(id));
   }
 
   usage(): CacheUsage {
-    return { bytes: this.cache.bytes, limit: this.options?.cacheBytes ?? 0, fetchedBytes: this.fetchedBytes };
+    const fetchedBytes = Object.values(this.fetchedBySource()).reduce((sum, bytes) => sum + bytes);
+    return { bytes: this.cache.bytes, limit: this.options?.cacheBytes ?? 0, fetchedBytes };
+  }
+
+  fetchedBySource(): Traffic["fetchedBytes"] {
+    return { ...this.fetched, peer: this.peers?.fetchedBytes ?? 0 };
   }
 
   /** Closes every layer, and leaves the cache for the next start. */
   close(): Promise<void> {
     for (const use of this.uses.values()) this.end(use);
     this.missedReads.clear();
+    this.relayed.clear();
     this.closing ??= this.cache.close();
     return this.closing;
   }
@@ -141,9 +163,10 @@ export class RemoteLayers implements LayerCache {
       if (!this.options) throw new AenvError("unreachable", "no server has said yet where the store is");
       return this.options.sourceOf(id);
     };
-    return new Origin(this.shim, find, (bytes) => {
-      this.fetchedBytes += bytes;
-    });
+    const onFetched = (bytes: number): void => {
+      this.fetched[isForeign(id) ? "registry" : "store"] += bytes;
+    };
+    return new Origin(this.shim, { id, find, peers: () => this.peers, onFetched });
   }
 
   private fileOf(name: string, size: number): CacheFile {
@@ -155,7 +178,7 @@ export class RemoteLayers implements LayerCache {
   }
 
   private attach(use: Use, file: CacheFile): CachedLayer {
-    use.layer = new CachedLayer(use.id, file, use.origin, this.cache, this.missedReads);
+    use.layer = new CachedLayer(use.id, file, use.origin, this.cache, this.missedReads, this.relayed);
     return use.layer;
   }
 
@@ -168,12 +191,23 @@ export class RemoteLayers implements LayerCache {
 }
 
 function handleOf(layer: CachedLayer, held: DisposableStack): OpenLayer {
-  return { size: layer.size, file: layer.file, read: layer.read.bind(layer), [Symbol.dispose]: () => held.dispose() };
+  return {
+    size: layer.size,
+    file: layer.file,
+    read: layer.read.bind(layer),
+    relay: layer.relay.bind(layer),
+    [Symbol.dispose]: () => held.dispose(),
+  };
+}
+
+/** Whether it can be the name of a file. */
+export function isPlainId(id: string): boolean {
+  return PLAIN_ID.test(id);
 }
 
 /** A store layer's file has its ID for a name. A foreign ID is too long for that, and has slashes. */
 function nameOf(id: string): string {
-  return PLAIN_ID.test(id) ? id : `oci.${Bun.SHA256.hash(id, "hex")}`;
+  return isPlainId(id) ? id : `oci.${Bun.SHA256.hash(id, "hex")}`;
 }
 
 async function sizeOf(origin: Origin): Promise<number> {
