@@ -1,6 +1,7 @@
 /** Layers that nodes share before the store has them. The notes are in the database, so they last as what refers to them does. */
 import { setTimeout } from "node:timers/promises";
 import { and, eq, gte, lt } from "drizzle-orm";
+import { LRUCache } from "lru-cache";
 import { AenvError } from "../../base/errors.ts";
 import type { Database } from "../../db/database.ts";
 import { facts } from "../../db/schema.ts";
@@ -8,6 +9,8 @@ import { layerKey, type Store } from "../store/store.ts";
 
 const PATIENCE_MS = 30_000;
 const POLL_MS = 250;
+/** Layers that were waited for in vain. Waiting again for a lost node's would take every upload's turn. */
+const overdue: LRUCache<string, true> = new LRUCache({ max: 10_000 });
 
 /** By layer, the node that made it and has not stored it yet. */
 export type Unstored = Record<string, string>;
@@ -58,8 +61,10 @@ export async function awaitBorrowed(
   const maker = notes.makerOf(layer);
   if (!maker) return;
   for (const deadline = performance.now() + patienceMs; !(await objects.store.stat(layerKey(layer))); ) {
-    if (performance.now() >= deadline)
+    if (overdue.has(layer) || performance.now() >= deadline) {
+      if (patienceMs > 0) overdue.set(layer, true);
       throw new AenvError("unavailable", `The layer ${layer} is on the node ${maker}, which has not stored it yet`);
+    }
     await setTimeout(POLL_MS, undefined, { signal });
   }
   notes.remove(layer);

@@ -75,6 +75,13 @@ test("a borrowed layer counts as stored only once the store has it, and is passe
   expect(await borrower.loans.lend(["a"])).toEqual({});
 });
 
+test("a layer that was waited for in vain holds up no later upload", async () => {
+  await using node = await nodeOf("node");
+  await node.loans.borrow({ late: "lost" });
+  for (const patienceMs of [1, Number.POSITIVE_INFINITY])
+    await expect(awaitBorrowed(node, "late", patienceMs)).rejects.toThrow("on the node lost");
+});
+
 test("a loan that nothing uses is forgotten, and a node with an old daemon takes none", async () => {
   await using node = await nodeOf("node");
   (await node.loans.borrow({ a: "maker" }))[Symbol.dispose]();
