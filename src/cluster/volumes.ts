@@ -226,12 +226,15 @@ export class VolumeNode implements Homes {
   }
 
   private withoutWriter(): string[] {
-    return [...this.mounts.volumes.notes.own().keys()].filter((id) => !this.writerHere(id));
+    const written = new Map(this.mounts.writers.all());
+    return [...this.mounts.volumes.notes.own().keys()].filter((id) => !written.has(id) && !this.writerHere(id));
   }
 
+  /** One that is not stored yet stays in use here, however long the store is down. */
   private isIdle(id: string): boolean {
     const held = this.held.get(id);
-    return !held || (held.users === 0 && Date.now() - held.usedAt > IDLE_MS);
+    const isUnused = !held || (held.users === 0 && Date.now() - held.usedAt > IDLE_MS);
+    return isUnused && this.mounts.volumes.unstored(id).length === 0;
   }
 
   /** One that is starting has its lock, and no row yet. */
@@ -263,7 +266,7 @@ export class VolumeNode implements Homes {
       await this.claiming.get(here)?.catch(() => undefined);
       return { writer: here, node: self };
     }
-    const seen = await etcd.get<HomeValue>(Key.volumes + id);
+    let seen = await etcd.get<HomeValue>(Key.volumes + id);
     const named = seen.value?.node;
     if (!writer && !here && named && named !== self && !seen.value?.writer && (await this.canAsk(named)))
       return { node: named };
@@ -280,8 +283,15 @@ export class VolumeNode implements Homes {
         lost.push(other);
       }
     }
-    const refusal = seen.value?.writer !== writer && (await this.livingWriter(seen.value));
-    if (refusal && refusal.writer !== here) return refusal;
+    if (named && named !== self) {
+      const now = await etcd.get<HomeValue>(seen.key);
+      if (now.value && now.revision !== seen.revision) return "changed";
+      seen = now;
+    }
+    // If the store bears out a writer that is here, any other in etcd is from before a restore.
+    const isBorneOut = here !== undefined && note?.node === self;
+    const refusal = !isBorneOut && seen.value?.writer !== (writer ?? here) && (await this.livingWriter(seen.value));
+    if (refusal) return refusal;
     if (!here && !stays) await this.role.checkNoOldWriters((sandboxId) => node.records.find(sandboxId) !== undefined);
     return this.locks.run(id, async () =>
       this.writerHere(id) === here && this.held.get(id) === held
@@ -303,10 +313,8 @@ export class VolumeNode implements Homes {
     const term = note?.node === self ? note.term : randomId();
     const home: HomeValue = { node: self, writer, term, replaces: term === note?.term ? undefined : note?.term };
     const conditions = [membership.held, ...lost.map((other) => ({ key: Key.nodes + other, revision: 0 }))];
-    const swap = (revision: number): Promise<unknown> =>
-      etcd.swap(seen.key, home, [{ key: seen.key, revision }, ...conditions]);
-    // A home that was asked has removed the key.
-    if (!(seen.value && (await swap(seen.revision))) && (stays || !(await swap(0)))) return "changed";
+    const unchanged = { key: seen.key, revision: seen.value ? seen.revision : 0 };
+    if (!(await etcd.swap(seen.key, home, [unchanged, ...conditions]))) return "changed";
     if (!stays) {
       all.delete(id);
       const before = volumes.find(id)?.snapshotId;

@@ -6,8 +6,10 @@ import { Database } from "bun:sqlite";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "bun:test";
 import { join } from "node:path";
 import { Peers } from "../../src/cluster/peers.ts";
+import { VolumeNode } from "../../src/cluster/volumes.ts";
 import { standInHost } from "../stand-in/host.ts";
 import { noCluster, startCluster } from "../support/cluster.ts";
+import { noEtcd, startEtcd } from "../support/etcd.ts";
 import { allStored } from "../support/hosts.ts";
 import { eventually } from "../support/test-server.ts";
 import { infoOf, ownerOf, stored } from "./support.ts";
@@ -16,6 +18,38 @@ function query(node, sql, ...values) {
   using db = new Database(join(node.home, "aenv.db"), { readonly: true });
   return db.query(sql).values(...values);
 }
+
+test.skipIf(noEtcd)(`a sweep removes only the keys that nobody needs${noEtcd ? ` (${noEtcd})` : ""}`, async () => {
+  await using server = await startEtcd();
+  const etcd = server.client();
+  const lease = await etcd.grant(600);
+  await etcd.swap("nodes/sweeper", {}, [], lease);
+  const homes = {
+    idleOnLost: { node: "lost" },
+    unstoredWriter: { node: "lost", writer: "unstored" },
+    storedWriter: { node: "lost", writer: "stored" },
+    movedWriter: { node: "lost", writer: "running" },
+    written: { node: "living", writer: "running" },
+    deletedWriter: { node: "living", writer: "deleted" },
+  };
+  for (const [id, home] of Object.entries(homes)) await etcd.swap(`volumes/${id}`, home, []);
+  // Stand-ins for the rest of a node.
+  const mirrorOf = (all) => ({ get: (id) => all[id], fetch: async (id) => all[id] && { value: all[id] } });
+  const mirror = mirrorOf({ unstored: { node: "lost" }, stored: { node: "lost" }, running: { node: "living" } });
+  const nodes = mirrorOf({ living: { createOptions: true } });
+  const asked = [];
+  await new VolumeNode({
+    self: "sweeper",
+    etcd,
+    membership: { nodes, canDeclareLosses: true, held: { key: "nodes/sweeper", lease } },
+    owners: { mirror, isReleased: () => false },
+    peers: { call: async (node, _, order) => asked.push([node, order]) },
+    node: { sandboxes: { mounts: { volumes: {} } }, takeover: { stored: async (id) => id === "stored" } },
+  }).sweep();
+  const left = (await etcd.list("volumes/")).entries.map(({ key }) => key.split("/")[1]);
+  expect(left).toEqual(["deletedWriter", "movedWriter", "storedWriter", "written"]);
+  expect(asked).toEqual([["living", { id: "deletedWriter", onlyIfIdle: true }]]);
+});
 
 describe.skipIf(noCluster)(`volumes on three nodes${noCluster ? ` (${noCluster})` : ""}`, () => {
   let [world, nodes] = [];
@@ -167,6 +201,20 @@ describe.skipIf(noCluster)(`volumes on three nodes${noCluster ? ` (${noCluster})
     for (const node of [first, third]) expect(await accessOf(await mountOn(node, volume))).toEqual(["read"]);
     await kill(third, later);
     expect(await revisionOn(first, volume)).toBe(2);
+  });
+
+  test("a writer that etcd names from before a restore does not displace the one that the store bears out", async () => {
+    const [first, second, third] = nodes;
+    const volume = await make(second, "contested");
+    const [writer, bystander] = [await mountOn(second, volume), await mountOn(third, volume)];
+    await second.stop("SIGKILL");
+    const earlier = { node: first.id, writer: bystander, term: "earlier" };
+    await world.etcd.client().swap(`volumes/${volume.volumeID}`, earlier, []);
+    await second.start();
+    await world.formed();
+    await kill(first, writer);
+    expect(await revisionOn(third, volume)).toBe(1);
+    await modern();
   });
 
   test("a lost node strands no volume, and undoes no later save when it returns", async () => {
