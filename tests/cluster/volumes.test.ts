@@ -56,6 +56,8 @@ describe.skipIf(noCluster)(`volumes on three nodes${noCluster ? ` (${noCluster})
   beforeAll(async () => {
     world = await startCluster([{}, {}, {}], {}, standInHost);
     nodes = world.nodes;
+    // A node that restarts looks for the others in the store.
+    await Promise.all(nodes.map(allStored));
   }, 600_000);
   afterEach(async () => {
     await nodes[0].deleteSandboxes();
