@@ -3,6 +3,7 @@ import { readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import pino from "pino";
 import { buildApplier } from "../../../install/build/ext4.ts";
+import { NATIVE } from "../../../install/build/target.ts";
 import { archivedImage } from "../../../src/storage/image/archive.ts";
 import { Uploads } from "../../../src/template/uploads.ts";
 import { debugfs, PlainDisks } from "../../support/disks.ts";
@@ -10,7 +11,7 @@ import { tarOf } from "../../support/tar.ts";
 import { layoutMembers, savedMembers } from "./archives.ts";
 
 const disks = new PlainDisks();
-beforeAll(buildApplier, 120_000);
+beforeAll(() => buildApplier(NATIVE), 120_000);
 afterAll(() => disks[Symbol.dispose]());
 
 const layerOf = (content) => tarOf([{ path: "file", content }]);

@@ -3,6 +3,7 @@ import { randomBytes } from "node:crypto";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { buildApplier } from "../../../install/build/ext4.ts";
+import { NATIVE } from "../../../install/build/target.ts";
 import { MAX_LAYERS } from "../../../src/storage/image/convert.ts";
 import { decompressed, ExpansionLimit, FREE_EXPANSION_BYTES } from "../../../src/storage/image/layer/decompress.ts";
 import { debugfs, imageOf, PlainDisks } from "../../support/disks.ts";
@@ -10,7 +11,7 @@ import { tarOf } from "../../support/tar.ts";
 
 setDefaultTimeout(120_000);
 const disks = new PlainDisks();
-beforeAll(buildApplier);
+beforeAll(() => buildApplier(NATIVE));
 afterAll(() => disks[Symbol.dispose]());
 
 const MIB = 2 ** 20;

@@ -3,6 +3,7 @@ import { randomBytes } from "node:crypto";
 import { readFileSync, statSync } from "node:fs";
 import { buildBaseImage } from "../../../install/build/base-image.ts";
 import { buildApplier } from "../../../install/build/ext4.ts";
+import { NATIVE } from "../../../install/build/target.ts";
 import { builtinImage } from "../../../src/storage/image/builtin.ts";
 import { debugfs, imageOf, PlainDisks } from "../../support/disks.ts";
 import { digestOf } from "../../support/registry.ts";
@@ -10,7 +11,7 @@ import { tarOf } from "../../support/tar.ts";
 
 setDefaultTimeout(60_000);
 const disks = new PlainDisks();
-beforeAll(buildApplier);
+beforeAll(() => buildApplier(NATIVE));
 afterAll(() => disks[Symbol.dispose]());
 
 const content = randomBytes(700_000).toString("hex");

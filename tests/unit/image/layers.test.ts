@@ -3,13 +3,14 @@ import { randomBytes } from "node:crypto";
 import { mkdirSync, readFileSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { buildApplier } from "../../../install/build/ext4.ts";
+import { NATIVE } from "../../../install/build/target.ts";
 import { need, run } from "../../../install/build/tools.ts";
 import { debugfs, imageOf, list, PlainDisks } from "../../support/disks.ts";
 import { type TarMember, tarOf } from "../../support/tar.ts";
 
 setDefaultTimeout(60_000);
 const disks = new PlainDisks();
-beforeAll(buildApplier);
+beforeAll(() => buildApplier(NATIVE));
 afterAll(() => disks[Symbol.dispose]());
 
 const apply = (...layers: TarMember[][]) => disks.convert(imageOf(...layers.map(tarOf)));

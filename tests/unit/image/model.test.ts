@@ -1,6 +1,7 @@
 import { expect, test } from "bun:test";
 import * as fc from "fast-check";
 import { buildApplier } from "../../../install/build/ext4.ts";
+import { NATIVE } from "../../../install/build/target.ts";
 import { debugfs, imageOf, list, PlainDisks } from "../../support/disks.ts";
 import { type TarMember, tarOf } from "../../support/tar.ts";
 
@@ -56,7 +57,7 @@ function comparable(entries) {
 }
 
 test("layers give the tree that a simple model gives, on a clean filesystem", async () => {
-  await buildApplier();
+  await buildApplier(NATIVE);
   using disks = new PlainDisks();
   const images = fc.array(fc.array(changes, { minLength: 3, maxLength: 12 }), { minLength: 2, maxLength: 3 });
   const agrees = async (layers) => {

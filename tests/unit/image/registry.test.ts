@@ -3,6 +3,7 @@ import { randomBytes } from "node:crypto";
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { buildApplier } from "../../../install/build/ext4.ts";
+import { NATIVE } from "../../../install/build/target.ts";
 import { mirror } from "../../../src/server/values.ts";
 import { loginOf } from "../../../src/storage/image/registry/cloud.ts";
 import { nextHop } from "../../../src/storage/image/registry/http.ts";
@@ -24,7 +25,7 @@ let locked: TestRegistry;
 
 beforeAll(async () => {
   Object.assign(process.env, { DOCKER_CONFIG: disks.folder, PATH: `${disks.folder}:${process.env.PATH}` });
-  [open, locked] = await Promise.all([startRegistry(), startRegistry({ credentials }), buildApplier()]);
+  [open, locked] = await Promise.all([startRegistry(), startRegistry({ credentials }), buildApplier(NATIVE)]);
   for (const registry of [open, locked]) await pushImage(registry, "app", { layers: [layer] });
 });
 afterEach(() => rmSync(dockerConfig, { force: true }));
