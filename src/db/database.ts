@@ -5,6 +5,7 @@ import { migrate } from "drizzle-orm/bun-sqlite/migrator";
 import type { Shim } from "../../native-ffi/shim/shim.ts";
 import { assetPath } from "../base/assets.ts";
 import { BUSY_MS, Journal, openReader } from "./journal.ts";
+import { keepSmall, makeShrinkable } from "./shrink.ts";
 import { currentVersion, refuseNewer } from "./version.ts";
 
 /**
@@ -15,6 +16,7 @@ export class Database implements Disposable {
   readonly orm: BunSQLiteDatabase;
   private readonly sqlite: Sqlite;
   private readonly journal: Journal;
+  private readonly shrinking: Disposable;
   private readonly committed: (() => void)[] = [];
 
   constructor(
@@ -25,14 +27,17 @@ export class Database implements Disposable {
     makePrivate(path);
     this.sqlite = new Sqlite(path, { create: true, strict: true });
     // After a crash even a reader locks the file, while it recovers the journal.
-    this.sqlite.run(`PRAGMA busy_timeout = ${BUSY_MS}; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL`);
+    this.sqlite.run(`PRAGMA busy_timeout = ${BUSY_MS}; PRAGMA auto_vacuum = INCREMENTAL`);
+    this.sqlite.run("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
     this.orm = drizzle(this.sqlite);
     // The version goes first, and into the file's own header, so that an older server never meets a newer table.
     if (this.sqlite.query("PRAGMA user_version").values()[0]?.[0] !== currentVersion())
       this.sqlite.run(`PRAGMA user_version = ${currentVersion()}; PRAGMA wal_checkpoint(FULL)`);
     migrate(this.orm, { migrationsFolder: assetPath("migrations") });
+    makeShrinkable(this.sqlite, path);
     this.sqlite.run("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY");
     this.journal = new Journal(shim, this.sqlite, path);
+    this.shrinking = keepSmall(this.sqlite, path, this.journal);
   }
 
   /** `work` must not await. Transactions nest. */
@@ -65,6 +70,7 @@ export class Database implements Disposable {
   }
 
   [Symbol.dispose](): void {
+    this.shrinking[Symbol.dispose]();
     this.journal[Symbol.dispose]();
     this.sqlite.close();
   }

@@ -57,6 +57,11 @@ export class Journal implements Disposable {
     await this.flush();
   }
 
+  /** However short it is. */
+  async emptyNow(): Promise<void> {
+    await this.lock.run(async () => this.closed || this.empty(MAX_PAGES));
+  }
+
   [Symbol.dispose](): void {
     this.closed = true;
     clearTimeout(this.timer);
