@@ -104,7 +104,7 @@ export class Api {
     const pages = await Array.fromAsync(this.pages(path, ...input));
     const unreached = pages.find((page) => page.unreached)?.unreached;
     if (unreached)
-      throw new AenvError("unavailable", `the answer would be incomplete, as these nodes do not answer: ${unreached}`);
+      throw new AenvError("unavailable", `the answer would be incomplete, as these do not answer: ${unreached}`);
     return pages.flatMap(({ items }) => items as unknown[]) as Answer<"get", P>;
   }
 

@@ -35,6 +35,7 @@ export default defineCommand({
       ["host memory", disks.cachedBytes, `cached of guests' disks, served by ${disks.export}`],
     ];
     await printReport(places, PLACES, "table");
+    if (space.partial) await print("The store is too large to measure here, and holds more than this.");
     await print("");
     await printReport(space.users, USERS, "table");
   },

@@ -44,6 +44,11 @@ export function kindOf(error: unknown): ErrorKind {
   return ["ENOSPC", "EDQUOT", "SQLITE_FULL"].includes(codeOf(error) ?? "") ? "no_space" : "internal";
 }
 
+/** Whether the other side could not answer, which may pass. */
+export function isOutage(error: unknown): boolean {
+  return ["unreachable", "unavailable", "timeout", "exhausted"].includes(kindOf(error));
+}
+
 /** Puts what was being done in front of a failure's message, and keeps its kind. */
 export function explain(doing: string, error: unknown): AenvError {
   return new AenvError(kindOf(error), `${doing}: ${messageOf(error)}`, { cause: error });

@@ -34,7 +34,7 @@ import type { Connection, LocalNode } from "./parts.ts";
 import { Peers } from "./peers.ts";
 import { Router } from "./routing/router.ts";
 import { CLUSTER_FACT } from "./standalone.ts";
-import { VolumeNode } from "./volumes.ts";
+import { VolumeHomes } from "./volumes.ts";
 
 const UPKEEP_MS = 1000;
 const LEAVE_MS = 3000;
@@ -99,8 +99,9 @@ export class Cluster {
     const { signal } = stopping;
     const sharing = new LayerSharing({ ...connection, node, shared, ca: settings.ca, signal });
     const parts = { ...connection, node, sharing };
-    const [names, volumes, keys] = [new Names(parts), new VolumeNode(parts), new ClusterKeys(etcd)];
-    const ownership = new Ownership(parts, coordinator.starting, names, settings.home.runs);
+    coordinator.sharing = sharing;
+    const [names, volumes, keys] = [new Names(parts), new VolumeHomes(parts), new ClusterKeys(etcd)];
+    const ownership = new Ownership(parts, coordinator.starting, settings.home.runs);
     const migrations = new Migrations(parts, { ownership, names, volumes });
     const mirrors = [owners.mirror, names.mirror, volumes.mirror, keys.mirror, projects.mirror, webhooks.mirror];
     let router: Router | undefined;
@@ -146,7 +147,9 @@ export class Cluster {
         owners.on("arrived", (id) => void ownership.receive(id).catch(() => undefined));
         every("take up sandboxes from other nodes", () => ownership.catchUp());
         every("take over a lost node's sandboxes", () => migrations.recoverAll());
+        every("look after volumes", async () => volumes.tend());
         every("bring etcd up to date", () => Promise.all([names.announce(), owners.flush()]));
+        every("let old names expire in etcd", () => names.retire());
         every("store the layers that other nodes use", () => sharing.loans.storeLent());
         every("publish projects' shares", () => quotas.publish("all"));
         await quotas.publish("all");
@@ -166,7 +169,9 @@ export class Cluster {
       /** A node that has sandboxes keeps its lease, so that a restart costs none. */
       async [Symbol.asyncDispose](): Promise<void> {
         const leaving =
-          records.count() === 0 ? owners.flush().then(() => membership.leave()) : membership.become("stopped");
+          records.count() === 0
+            ? Promise.all([owners.flush(), volumes.releaseAll()]).then(() => membership.leave())
+            : membership.become("stopped");
         await withDeadline(leaving, LEAVE_MS, "etcd").catch(() => undefined);
         stopping.abort();
         if (records.running().length === 0) removeFence(settings.home.runtime);

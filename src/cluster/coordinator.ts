@@ -2,17 +2,19 @@ import { availableParallelism } from "node:os";
 import { withDeadline } from "../base/async.ts";
 import { AenvError, type ErrorKind, kindOf } from "../base/errors.ts";
 import type { HistoryRow } from "../db/history.ts";
-import type { Manifest } from "../db/manifest.ts";
+import { layersOf, type Manifest } from "../db/manifest.ts";
 import type { SandboxRecord } from "../db/schema.ts";
 import type { Claim, Coordinator, FlushedDisk, ForkOrder, ForkResults, SandboxSpec } from "../sandbox/coordinator.ts";
 import { packSnapshot, type StoredSnapshot } from "../storage/sync/objects.ts";
+import type { Unstored } from "../storage/sync/unstored.ts";
 import type { Entry } from "./etcd/etcd.ts";
+import type { LayerSharing } from "./layers/sharing.ts";
 import { Key, type NameValue } from "./layout.ts";
 import { storeKey } from "./names.ts";
 import { type Connection, needOf } from "./parts.ts";
 import { NotDelivered } from "./peers.ts";
 
-/** Up to this many children start sooner beside their parent than after an upload. */
+/** Up to this many children start sooner beside their parent than on a node that must fetch its memory. */
 const NARROW: number = Math.max(4, 2 * availableParallelism());
 /** How long a node waits for the upload of a variant that it could also take itself. */
 const UPLOAD_MS = 30_000;
@@ -23,6 +25,7 @@ export interface ForkMessage {
   heritage: SandboxSpec;
   count: number;
   history?: HistoryRow[];
+  unstored?: Unstored;
 }
 
 export type ForkOutcome = { record: SandboxRecord } | { kind: ErrorKind; message: string };
@@ -31,6 +34,8 @@ export type ForkOutcome = { record: SandboxRecord } | { kind: ErrorKind; message
 export class EtcdCoordinator implements Coordinator {
   /** The sandboxes that are claimed, and have no record yet. */
   readonly starting = new Set<string>();
+  /** Set when its server joins. */
+  sharing?: Pick<LayerSharing, "sendTo">;
 
   constructor(private readonly parts: Connection) {}
 
@@ -62,7 +67,9 @@ export class EtcdCoordinator implements Coordinator {
   }
 
   async forkOn(node: string, { snapshot, spec, count, history, signal }: ForkOrder): Promise<ForkResults | undefined> {
-    const message: ForkMessage = { snapshot: packSnapshot(snapshot), heritage: spec, count, history };
+    const unstored = await this.sharing?.sendTo(node, layersOf(snapshot.manifest)).catch(() => undefined);
+    if (!unstored) return undefined;
+    const message: ForkMessage = { snapshot: packSnapshot(snapshot), heritage: spec, count, history, unstored };
     try {
       return (await this.parts.peers.call<ForkOutcome[]>(node, "fork", message, signal)).map((outcome) =>
         "record" in outcome

@@ -50,6 +50,8 @@ export interface NodeValue extends Load {
   variants?: boolean;
   /** Its creates take drives, another size than the template's, and read-only volumes. It knows projects. */
   createOptions?: boolean;
+  /** It answers calls about layers, and reads those that their makers have not stored. */
+  sharesLayers?: boolean;
   cpuCount: number;
   status: "starting" | "ready" | "draining" | "stopped";
 }

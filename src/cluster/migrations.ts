@@ -13,7 +13,7 @@ import { isOutdated, nextMove } from "./owners.ts";
 import type { Ownership } from "./ownership.ts";
 import { type ClusterParts, needOf } from "./parts.ts";
 import { byAffinity, type Need } from "./placement.ts";
-import type { VolumeNode } from "./volumes.ts";
+import type { VolumeHomes } from "./volumes.ts";
 
 const AT_ONCE = 4;
 /** How long a move waits for a sandbox's commands and streams to end. */
@@ -46,7 +46,7 @@ export class Migrations {
       | "steps"
       | "log"
     >,
-    private readonly helpers: { ownership: Ownership; names: Names; volumes: VolumeNode },
+    private readonly helpers: { ownership: Ownership; names: Names; volumes: VolumeHomes },
   ) {
     // A node may return with more than it had stored, and be lost again.
     parts.membership.nodes.on("change", (_id, now, before) => now && !before && this.unrecoverable.clear());
@@ -147,7 +147,6 @@ export class Migrations {
   /** Does this node's share of the recoveries. */
   async recoverAll(): Promise<void> {
     const { membership, owners, self } = this.parts;
-    this.helpers.volumes.tend();
     if (!membership.canDeclareLosses) return;
     const ready = membership.ids();
     const orphans = [...owners.all].filter(([node]) => !membership.nodes.get(node)).flatMap(([, ids]) => [...ids]);

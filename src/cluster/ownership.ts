@@ -2,7 +2,6 @@ import { withDeadline } from "../base/async.ts";
 import { AenvError, messageOf } from "../base/errors.ts";
 import { Prefix } from "../storage/sync/objects.ts";
 import { findVmms } from "../vm/vmm/find.ts";
-import type { Names } from "./names.ts";
 import { isOutdated } from "./owners.ts";
 import type { ClusterParts } from "./parts.ts";
 
@@ -14,10 +13,17 @@ export class Ownership {
 
   constructor(
     private readonly parts: ClusterParts<
-      "records" | "supervisor" | "lifecycle" | "sandboxes" | "takeover" | "events" | "storeSync" | "syncState"
+      | "records"
+      | "supervisor"
+      | "lifecycle"
+      | "sandboxes"
+      | "mounts"
+      | "takeover"
+      | "events"
+      | "storeSync"
+      | "syncState"
     >,
     private readonly starting: ReadonlySet<string>,
-    _names: Names,
     private readonly runs: string,
   ) {}
 
@@ -36,7 +42,7 @@ export class Ownership {
       if (!owner && newcomer) await owners.claim(id);
       else if (owner?.node !== self || (record && isOutdated(owner, record))) await this.settle(id);
     }
-    await node.sandboxes.mounts.volumes.homes.reconcile();
+    await node.mounts.volumes.homes.reconcile();
   }
 
   /** Takes up the sandboxes that were given to this node, gives up those that it lacks, and claims those that etcd lacks. */
@@ -72,7 +78,7 @@ export class Ownership {
           "warn",
         );
       // After a failure, its resume or the upkeep of volumes does this.
-      await node.sandboxes.mounts.gather(record).catch(() => undefined);
+      await node.mounts.gather(record).catch(() => undefined);
       if (record.dormant && owner.wake) this.waking.set(id, this.wake(id));
     });
     await this.waking.get(id);

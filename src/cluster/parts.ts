@@ -29,6 +29,7 @@ export interface LocalNode
     | "syncState"
     | "storeSync"
     | "variants"
+    | "mounts"
     | "admission"
     | "quotas"
     | "history"

@@ -8,7 +8,7 @@ import type { ClusterParts } from "./parts.ts";
 const AT_ONCE = 32;
 const STORE_MS = 3000;
 
-type Parts = ClusterParts<"sandboxes" | "records" | "events" | "syncState" | "storeSync" | "log">;
+type Parts = ClusterParts<"mounts" | "sandboxes" | "records" | "events" | "syncState" | "storeSync" | "log">;
 
 /** Leaves a sandbox with a private copy of a volume that it wrote to. It takes no lock, as the guest may be frozen. */
 export function demote({ records, events }: Parts["node"], sandboxId: string, volumeId: string): void {
@@ -29,7 +29,7 @@ export function demote({ records, events }: Parts["node"], sandboxId: string, vo
 /** Gives up the volumes that were taken, and returns those on which etcd and this node still agree. */
 export async function reviewHomes(parts: Parts): Promise<Map<string, HomeValue>> {
   const { etcd, node, self } = parts;
-  const { mounts } = node.sandboxes;
+  const { mounts } = node;
   const { notes } = mounts.volumes;
   const kept = new Map<string, HomeValue>();
   const patience = Date.now() + STORE_MS;
@@ -61,7 +61,7 @@ export async function reviewHomes(parts: Parts): Promise<Map<string, HomeValue>>
 
 /** The store's keys of volumes whose last saves were made without a home: by 0.1.0, or before this server was a node. */
 export function homelessSaves({ node }: Parts): string[] {
-  const { volumes } = node.sandboxes.mounts;
+  const { volumes } = node.mounts;
   const own = volumes.notes.own();
   const pending = node.syncState.pending(Prefix.tags).map(({ key }) => key);
   return pending.filter((key) => {
@@ -71,7 +71,7 @@ export function homelessSaves({ node }: Parts): string[] {
 }
 
 async function giveUp({ node }: Parts, id: string): Promise<void> {
-  const { mounts } = node.sandboxes;
+  const { mounts } = node;
   const writer = mounts.writerOf(id);
   if (writer) demote(node, writer, id);
   for (const key of mounts.volumes.unstored(id)) {

@@ -40,7 +40,7 @@ interface Held {
  * Gives each volume that is in use one home, which alone changes it: its writer's node, or else the node that last wanted
  * to. A home is taken by a compare-and-swap, and only from a node that has stored the volume and let go, or that is lost.
  */
-export class VolumeNode implements Homes {
+export class VolumeHomes implements Homes {
   readonly role: VolumeRole;
   readonly mirror: VolumeRole["mirror"];
   private readonly mounts: VolumeMounts;
@@ -55,12 +55,21 @@ export class VolumeNode implements Homes {
 
   constructor(
     private readonly parts: ClusterParts<
-      "sandboxes" | "records" | "supervisor" | "takeover" | "events" | "syncState" | "storeSync" | "db" | "log"
+      | "mounts"
+      | "sandboxes"
+      | "records"
+      | "supervisor"
+      | "takeover"
+      | "events"
+      | "syncState"
+      | "storeSync"
+      | "db"
+      | "log"
     >,
   ) {
     this.role = new VolumeRole(parts);
     this.mirror = this.role.mirror;
-    this.mounts = parts.node.sandboxes.mounts;
+    this.mounts = parts.node.mounts;
     this.mounts.volumes.homes = this;
   }
 

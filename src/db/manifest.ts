@@ -53,6 +53,8 @@ export interface GuestConfig extends Shape {
   defaults: GuestDefaults;
   /** How many of the lowest disk layers are the template's, which other stacks share and compaction leaves alone. */
   sharedLayers?: number;
+  /** The template whose build it is, or comes from. */
+  templateId?: string;
   /** The image that the template was built from. */
   image?: { reference: string; digest: string };
   /** The shared layer of `disk` that has its kernel's modules, and how far they extend the disk beyond `diskSizeMB`. */

@@ -20,6 +20,13 @@ export function pageToken(time: number, id: string): string {
   return Buffer.from(`${time} ${id}`).toString("base64url");
 }
 
+export function parsePageToken(token: string | undefined): { time: number; id: string } | undefined {
+  if (!token) return undefined;
+  const [, time, id] = /^(\d+) (.+)$/.exec(Buffer.from(token, "base64url").toString()) ?? [];
+  if (!id) throw new AenvError("invalid", "nextToken is not one that this server gave out");
+  return { time: Number(time), id };
+}
+
 /** Reads each page only when it is asked for. */
 export function* everyPage<Item>(read: (request: PageRequest) => Page<Item>): Generator<Item[]> {
   let nextToken: string | undefined;
@@ -40,10 +47,8 @@ export class Pager {
     const ascending = request.order === "asc";
     this.size = request.limit ?? MAX_PAGE;
     this.order = [time, id].map(ascending ? asc : desc);
-    if (!request.nextToken) return;
-    const last = /^(\d+) (.+)$/.exec(Buffer.from(request.nextToken, "base64url").toString());
-    if (!last) throw new AenvError("invalid", "nextToken is not one that this server gave out");
-    this.after = sql`(${time}, ${id}) ${sql.raw(ascending ? ">" : "<")} (${Number(last[1])}, ${last[2]})`;
+    const last = parsePageToken(request.nextToken);
+    this.after = last && sql`(${time}, ${id}) ${sql.raw(ascending ? ">" : "<")} (${last.time}, ${last.id})`;
   }
 
   /** One more than a page, which tells whether another follows. */

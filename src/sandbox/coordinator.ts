@@ -40,7 +40,7 @@ export interface Coordinator {
   release(id: string): void;
   /** How many of a fork's children each node should start. This host is `undefined`. */
   placeForks(manifest: Manifest, spec: SandboxSpec, count: number): Map<string | undefined, number>;
-  /** The snapshot's layers must be in the store. Undefined if the node was not reached, and so started none. */
+  /** Undefined if the node was not reached, and so started none. */
   forkOn(node: string, order: ForkOrder): Promise<ForkResults | undefined>;
   /** The disk of a sandbox or one of its steps, if another host has that sandbox. Its layers are in the store for a while. */
   diskElsewhere(id: string, step: number | undefined, project: string | undefined): Promise<FlushedDisk | undefined>;

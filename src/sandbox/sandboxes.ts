@@ -1,13 +1,12 @@
 import { allFinished } from "../base/async.ts";
 import { AenvError } from "../base/errors.ts";
-import { layersOf, type Snapshot } from "../db/manifest.ts";
+import type { Snapshot } from "../db/manifest.ts";
 import { qualify, unqualify } from "../db/project.ts";
 import { type EgressRules, MAX_PAIRS, type Parent, type SandboxSettings, type Treatment } from "../db/sandbox.ts";
 import type { SandboxRecord } from "../db/schema.ts";
 import { checkName, DEFAULT_TAG } from "../storage/catalog/names.ts";
 import type { Tagged } from "../storage/catalog/templates.ts";
 import type { Guest } from "../vm/guest/command.ts";
-import type { VolumeMounts } from "../volume/mounts.ts";
 import type { ForkOrder, ForkResults, SandboxSpec } from "./coordinator.ts";
 import type { ReadyDrive, SandboxDrives, WantedDrive } from "./drives.ts";
 import { checkVariables, defaultsOf } from "./identity.ts";
@@ -68,12 +67,10 @@ function overlaid(spec: SandboxSpec, { metadata, envVars, ...rest }: ChildSettin
 
 /** What can be asked of a sandbox. Each call takes the sandbox's lock, and then makes its transitions. */
 export class Sandboxes {
-  readonly mounts: VolumeMounts;
   private readonly supervisor: Supervisor;
   private readonly lifecycle: Lifecycle;
 
   constructor(private readonly parts: SandboxesParts) {
-    this.mounts = parts.mounts;
     this.supervisor = parts.supervisor;
     this.lifecycle = parts.lifecycle;
   }
@@ -285,13 +282,10 @@ export class Sandboxes {
   }
 
   /** Undefined if the children could not be sent there. */
-  private async forkOn(node: string, order: ForkOrder): Promise<ForkResults | undefined> {
-    const { storeSync, coordinator, histories } = this.parts;
+  private forkOn(node: string, order: ForkOrder): Promise<ForkResults | undefined> {
+    const { coordinator, histories } = this.parts;
     const { lineage } = order.spec;
-    return storeSync.pusher.storeLayers(layersOf(order.snapshot.manifest)).then(
-      () => coordinator.forkOn(node, { ...order, history: lineage && histories.inherited(lineage) }),
-      () => undefined,
-    );
+    return coordinator.forkOn(node, { ...order, history: lineage && histories.inherited(lineage) });
   }
 
   /** The parent is named as `project` knows it. */

@@ -1,12 +1,11 @@
 import { messageOf } from "../base/errors.ts";
 import type { SandboxRecord } from "../db/schema.ts";
+import { noteChange, RECOVERY } from "../storage/sync/feed.ts";
+import { SILENT_MS } from "../storage/sync/hosts.ts";
 import { type HostObject, Prefix, type SandboxObject, unpackSnapshot } from "../storage/sync/objects.ts";
 import type { SyncParts } from "../storage/sync/parts.ts";
 import type { CoreParts } from "./parts.ts";
 import { LOSSES, type Recovery, recovered } from "./state.ts";
-
-/** A host writes to the store every ten seconds. */
-export const SILENT_MS = 60_000;
 
 export type TakeoverParts = CoreParts<
   "db" | "objects" | "syncState" | "snapshots" | "records" | "coordinator" | "history" | "histories"
@@ -92,8 +91,10 @@ export class Takeover {
   private async takePaused(key: string, object: SandboxObject): Promise<string | undefined> {
     using claim = this.parts.coordinator.claim(object.record.id);
     await claim.granted;
+    await noteChange(this.parts.objects, RECOVERY);
     await this.take(key, object, { source: "store", ranOn: object.resumed });
     claim.keep();
+    await noteChange(this.parts.objects, RECOVERY);
     return object.resumed ? LOSSES.store : undefined;
   }
 

@@ -123,14 +123,12 @@ export async function startNode(basics: Basics): Promise<Node> {
   const joinable = config.etcd && (await (await import("./open-cluster.ts")).openCluster(basics, hostId, objects));
   const coordinator = joinable?.coordinator ?? SINGLE_HOST;
   const records = new SandboxRecords(db, snapshots, coordinator);
-  const activity = openActivity(basics, { db, objects, layers, blockExports }, joinable, owned);
+  const stored = { db, objects, layers, blockExports };
+  const activity = openActivity(basics, { ...stored, storeSync: () => storeSync }, joinable, owned);
   const catalog = {
     ...activity,
-    db,
+    ...stored,
     syncState,
-    objects,
-    blockExports,
-    layers,
     snapshots,
     templates,
     records,
@@ -138,7 +136,10 @@ export async function startNode(basics: Basics): Promise<Node> {
     log,
   };
   const checkpoints = config.checkpointInterval > 0;
-  const storeSync: StoreSync = owned.use(new StoreSync({ ...catalog, checkpoints }, config.storeGrace * 1000));
+  const meteredProjects = (): string[] =>
+    [...activity.projects.all()].flatMap(([name, { maxStoredBytes }]) => (maxStoredBytes === undefined ? [] : [name]));
+  const syncParts = { ...catalog, checkpoints, meteredProjects };
+  const storeSync: StoreSync = owned.use(new StoreSync(syncParts, config.storeGrace * 1000));
   const takeover = new Takeover({ ...catalog, hostId, locks: storeSync.locks });
 
   const network = owned.use(await openNetwork(basics, whenEmpty));
@@ -165,7 +166,7 @@ export async function startNode(basics: Basics): Promise<Node> {
   const guestMetrics = owned.use(new GuestMetrics(sampler));
   const building = openTemplates(basics, { ...catalog, storeSync, launcher, capturer }, applier);
   const { variants, diskCache } = building;
-  const volumes = new Volumes({ ...catalog, diskCache, vmm: vmm.identity });
+  const volumes = new Volumes({ ...catalog, storeSync, diskCache, vmm: vmm.identity });
   const mounts = new VolumeMounts(db, volumes, events);
   const helpers = owned.use(new Helpers({ volumes, templates, variants, launcher, log }));
   const volumeContent = new VolumeContent(new VolumeAccess(volumes, mounts, helpers, supervisor));
@@ -238,12 +239,13 @@ export async function startNode(basics: Basics): Promise<Node> {
   owned.use(new Compactor(parts));
   const reclaimer = owned.use(new Reclaimer({ ...parts, idleSeconds: config.idleTimeout }));
   owned.use(new Watchdog(parts));
-  await storeSync.start(async (id) => {
-    // In a cluster, etcd alone says who has a sandbox.
-    if (cluster || !records.find(id)) return;
+  const giveUp = async (id: string): Promise<void> => {
+    if (!records.find(id)) return;
     events.announce(id, "was recovered by another host", "warn");
     await sandboxes.delete(id);
-  });
+  };
+  // In a cluster, etcd alone says who has a sandbox.
+  await storeSync.start(cluster ? undefined : giveUp);
   network.refill();
   const served = {
     ...parts,

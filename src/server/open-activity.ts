@@ -13,6 +13,7 @@ import { type Directory, LocalDirectory } from "../db/directory.ts";
 import type { Project } from "../db/project.ts";
 import type { CoreParts } from "../sandbox/parts.ts";
 import { StoredBytes } from "../storage/sync/stored-bytes.ts";
+import type { StoreSync } from "../storage/sync/sync.ts";
 import type { Basics } from "./basics.ts";
 
 const RETENTION_MS = 10_000;
@@ -27,7 +28,7 @@ export interface Activity
 /** The part of the composition root that keeps track of who has done and used what. */
 export function openActivity(
   { config, log }: Basics,
-  core: CoreParts<"db" | "objects" | "layers" | "blockExports">,
+  core: CoreParts<"db" | "objects" | "layers" | "blockExports"> & { storeSync(): StoreSync },
   cluster: Pick<Cluster, "projects" | "webhooks" | "ledger"> | undefined,
   owned: AsyncDisposableStack,
 ): Activity {

@@ -65,7 +65,7 @@ export class Builder {
     const startup = startupOf(job.recipe, state);
     job.step = "finalize";
     using _ = await bake(this.parts, {
-      guestConfig: { ...job.shape, ...buildInfo, startup, diskSizeMB, defaults: { user, workdir, env } },
+      guestConfig: { ...job.shape, ...buildInfo, templateId, startup, diskSizeMB, defaults: { user, workdir, env } },
       layers,
       hostname: templateId,
       id,

@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import { untilAborted } from "../base/abort.ts";
 import { SingleFlight } from "../base/async.ts";
-import { type ErrorKind, kindOf, messageOf } from "../base/errors.ts";
+import { isOutage, messageOf } from "../base/errors.ts";
 import { repeat } from "../base/repeat.ts";
 import { type DriveSource, MANIFEST_VERSION, type Manifest, type VmmIdentity } from "../db/manifest.ts";
 import { type DriveImage, DriveTags, driveIdOf } from "../storage/catalog/drive-tags.ts";
@@ -14,7 +14,6 @@ import type { Images } from "./images.ts";
 export const TAG_TRUST_MS = 30_000;
 /** How long a registry may hold up a create whose image is converted already. */
 const RECHECK_MS = 5000;
-const OUTAGES: ErrorKind[] = ["unreachable", "unavailable", "timeout", "exhausted"];
 const TRUSTED_TAGS = 10_000;
 /** Uses are recorded, and unused images looked for, this many times in the span that they are kept. */
 const STEPS_PER_RETENTION = 16;
@@ -85,7 +84,7 @@ export class DriveImages implements Disposable {
     if (known && parseReference(drive.image).digest) return;
     const patience = known ? AbortSignal.timeout(RECHECK_MS) : this.stopping.signal;
     const image = await images.resolve(drive.image, patience).catch((error: unknown) => {
-      if (!known || !(patience.aborted || OUTAGES.includes(kindOf(error)))) throw error;
+      if (!known || !(patience.aborted || isOutage(error))) throw error;
       log.warn(`Using ${drive.image} as it was last seen (${known}): ${messageOf(error)}`);
     });
     // Another host may have the tag's new image already.

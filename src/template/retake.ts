@@ -17,7 +17,8 @@ export interface Retake {
 
 function configOf(manifest: Retake["manifest"]): TemplateConfig {
   const { cpuCount, memoryMB, diskSizeMB, defaults, image, program, startup, fromTemplate, init, modules } = manifest;
-  return { cpuCount, memoryMB, diskSizeMB, defaults, image, program, startup, fromTemplate, init, modules };
+  const { templateId } = manifest;
+  return { cpuCount, memoryMB, diskSizeMB, defaults, image, program, startup, fromTemplate, templateId, init, modules };
 }
 
 /**

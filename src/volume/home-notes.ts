@@ -1,7 +1,5 @@
-import type { Objects } from "../storage/sync/objects.ts";
+import { type Objects, Prefix } from "../storage/sync/objects.ts";
 import type { SyncState } from "../storage/sync/state.ts";
-
-const PREFIX = "homes/";
 
 /** Which node of a cluster is a volume's home. docs/internals/formats.md describes it. */
 export interface HomeNote {
@@ -18,29 +16,29 @@ export class HomeNotes {
   constructor(private readonly parts: { objects: Objects; syncState: SyncState }) {}
 
   read(volumeId: string): Promise<HomeNote | undefined> {
-    return this.parts.objects.read<HomeNote>(PREFIX + volumeId);
+    return this.parts.objects.read<HomeNote>(Prefix.homes + volumeId);
   }
 
   /** The terms of the notes that this host has written and not given up, by volume. They outlive its server. */
   own(): Map<string, string> {
-    const written = this.parts.syncState.versions(PREFIX);
-    return new Map(written.entries().map(([key, term]) => [key.slice(PREFIX.length), term]));
+    const written = this.parts.syncState.versions(Prefix.homes);
+    return new Map(written.entries().map(([key, term]) => [key.slice(Prefix.homes.length), term]));
   }
 
   async write(volumeId: string, note: HomeNote): Promise<void> {
-    await this.parts.objects.write(PREFIX + volumeId, note);
-    this.parts.syncState.markSynced(PREFIX + volumeId, note.term);
+    await this.parts.objects.write(Prefix.homes + volumeId, note);
+    this.parts.syncState.markSynced(Prefix.homes + volumeId, note.term);
   }
 
   /** Another host's note stays. */
   async remove(volumeId: string): Promise<void> {
     const { objects, syncState } = this.parts;
-    if ((await this.read(volumeId))?.node === syncState.hostId) await objects.delete(PREFIX + volumeId);
+    if ((await this.read(volumeId))?.node === syncState.hostId) await objects.delete(Prefix.homes + volumeId);
     this.forget(volumeId);
   }
 
   forget(volumeId: string): void {
-    this.parts.syncState.markSynced(PREFIX + volumeId, undefined);
+    this.parts.syncState.markSynced(Prefix.homes + volumeId, undefined);
   }
 
   /** Whether the store's object is not the one that this host last wrote or read. */

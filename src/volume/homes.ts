@@ -13,10 +13,12 @@ export interface Homes {
   reconcile(): Promise<void>;
 }
 
-/** A single host is the home of every volume. */
-export const ALL_HERE: Homes = {
-  claim: async () => [],
-  async lookUp(): Promise<void> {},
-  isHere: () => true,
-  async reconcile(): Promise<void> {},
-};
+/** A single host is the home of every volume. `lookUp` fetches one that only the store has, as after a recovery. */
+export function allHere(lookUp: (volumeId: string) => Promise<void>): Homes {
+  return {
+    claim: (volumeIds) => Promise.all(volumeIds.map(lookUp)).then(() => []),
+    lookUp,
+    isHere: () => true,
+    async reconcile(): Promise<void> {},
+  };
+}

@@ -8,13 +8,14 @@ import { type Tag, type Template, templateIdOf } from "../storage/catalog/templa
 import { makeFilesystem } from "../storage/image/mkfs.ts";
 import { type Objects, Prefix, parseTagKey } from "../storage/sync/objects.ts";
 import type { SyncState } from "../storage/sync/state.ts";
+import type { StoreSync } from "../storage/sync/sync.ts";
 import type { DiskCache } from "../template/disk-cache.ts";
 import type { Agent } from "../vm/guest/agent.ts";
 import type { AttachedDrive } from "../vm/runtime/drives.ts";
 import type { RuntimeParts } from "../vm/runtime/parts.ts";
 import { SPARE_DISK_MB } from "../vm/vmm/vmm.ts";
 import { HomeNotes } from "./home-notes.ts";
-import { ALL_HERE, type Homes } from "./homes.ts";
+import { allHere, type Homes } from "./homes.ts";
 
 /** The folder of a volume's disk that users see, which leaves out lost+found. */
 const CONTENT_FOLDER = "files";
@@ -43,6 +44,7 @@ type VolumeManifest = Manifest & { volume: Volume };
 export interface VolumesParts extends RuntimeParts<"db" | "snapshots" | "templates" | "layers"> {
   objects: Objects;
   syncState: SyncState;
+  storeSync: Pick<StoreSync, "lookUp" | "listing">;
   diskCache: DiskCache;
   vmm: VmmIdentity;
 }
@@ -53,7 +55,7 @@ export function volumeIdOf(name: string, project: string | undefined): string {
 }
 
 /** No template or snapshot can have a dot in its name. */
-function catalogName(id: string): string {
+export function catalogName(id: string): string {
   return `volume.${id}`;
 }
 
@@ -71,7 +73,7 @@ function later(a: StoredVolume, b: StoredVolume): StoredVolume {
 /** The saved state of volumes. Each is a disk-only snapshot under a name in the catalog, and is stored like any other. */
 export class Volumes {
   /** A server that joins a cluster replaces it. */
-  homes: Homes = ALL_HERE;
+  homes: Homes = allHere((id) => this.parts.storeSync.lookUp(catalogName(id)));
   readonly notes: HomeNotes;
   private readonly saving = new KeyedLock();
 
@@ -142,8 +144,14 @@ export class Volumes {
     });
   }
 
-  all(project?: string): StoredVolume[] {
-    return this.parts.templates.all("volume", project).map(({ template }) => this.read(template));
+  /** Newest first. Unless it is `complete`, the store may have more. */
+  async all(project?: string): Promise<{ items: StoredVolume[]; complete: boolean }> {
+    const all = { items: [] as StoredVolume[], complete: true };
+    for await (const { items, complete } of this.parts.storeSync.listing.pages("volume", { project })) {
+      all.items.push(...items.map(({ template }) => this.read(template)));
+      all.complete &&= complete;
+    }
+    return all;
   }
 
   async create(name: string, owner: Owner): Promise<Volume> {

@@ -1,83 +1,87 @@
-import { Database } from "bun:sqlite";
-import { mkdirSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { templateIdOf } from "../../src/storage/catalog/templates.ts";
-import { openStore } from "../../src/storage/store/open.ts";
-import { Objects, tagKey } from "../../src/storage/sync/objects.ts";
-import { allStored, manifestOf, startHost } from "../support/hosts.ts";
-import { median, ms, row, timed } from "./measure.ts";
+/** The guests are stand-ins, so that no boot hides the catalog's share of a time. */
+import { statSync } from "node:fs";
+import { join } from "node:path";
+import { catalogStore } from "../stand-in/catalog-store.ts";
+import { standInHost } from "../stand-in/host.ts";
+import { allStored } from "../support/hosts.ts";
+import { startS3 } from "../support/s3.ts";
+import { TestServer } from "../support/test-server.ts";
+import { median, mib, ms, pss, row, timed } from "./measure.ts";
 
-/** Gives a stopped server `count` stored templates, each a disk-only snapshot of `base`. */
-async function stock(server, count) {
-  const manifest = { ...manifestOf(server, "base"), memory: [], image: undefined };
-  const folder = join(server.home, "store");
-  const real = new Objects(await openStore(folder, {}));
-  // The folder's own writes are fsynced, which would take minutes.
-  const quick = new Objects({
-    async put(key, body) {
-      mkdirSync(dirname(join(folder, key)), { recursive: true });
-      writeFileSync(join(folder, key), body);
-    },
-  });
-  using db = new Database(join(server.home, "aenv.db"));
-  const insert = (table, ...values) =>
-    db.query(`INSERT INTO ${table} VALUES (${values.map(() => "?")})`).run(...values);
-  db.run("BEGIN");
-  for (let number = 0; number < count; number++) {
-    const [name, createdAt] = [`task-${number}`, Date.now()];
-    const template = {
-      id: templateIdOf(name),
-      kind: "template",
-      name,
-      sandboxId: null,
-      public: false,
-      createdAt,
-      updatedAt: createdAt,
-    };
-    const snapshot = { id: Bun.randomUUIDv7(), manifest, state: "", createdAt };
-    const key = tagKey(template.id, "default");
-    await quick.write(key, { template, tag: "default", createdAt, snapshot });
-    insert("snapshots", snapshot.id, JSON.stringify(manifest), new Uint8Array(), createdAt);
-    for (const layer of manifest.disk) insert("snapshot_layers", snapshot.id, layer);
-    insert("templates", ...Object.values(template));
-    insert("tags", template.id, "default", snapshot.id, createdAt);
-    insert("mirrored", key, await real.version(key));
+const [FEW, MANY] = [100, 1_500_000];
+const ROUNDS = 5;
+const IDLE_MINUTES = process.env.AENV_TEST_THOROUGH ? 60 : 2;
+
+async function startNode(env, onStarted = undefined) {
+  const [server, host] = [new TestServer(env), await standInHost()];
+  const took = await timed(() => server.start(host));
+  onStarted?.(took);
+  return Object.assign(server, { [Symbol.asyncDispose]: () => server.close() });
+}
+
+async function call(server, method, path, body = undefined) {
+  const answer = await server.api(method, path, body);
+  if (answer.status >= 300) throw new Error(`${path}: ${JSON.stringify(answer.body)}`);
+  return answer.body;
+}
+
+/** A store of its own for each size, so that each has met as many hosts. */
+async function openSide(owned, count) {
+  const s3 = owned.adopt(await startS3(), (each) => each.stop());
+  {
+    await using maker = await startNode(s3.env);
+    const { sandboxID } = await call(maker, "POST", "/v2/sandboxes", { templateID: "base" });
+    await call(maker, "POST", `/sandboxes/${sandboxID}/snapshots`, { name: "model" });
+    await maker.deleteSandboxes();
+    await allStored(maker);
   }
-  db.run("COMMIT");
+  const samples = { start: [], requests: [], create: [], page: [], idle: [], memory: [], database: [] };
+  return { count, samples, store: owned.use(await catalogStore(s3, count, "model")) };
+}
+
+async function sampleNewNode({ count, samples, store: { env, requests } }) {
+  requests.length = 0;
+  await using node = await startNode(env, (took) => samples.start.push(took));
+  samples.requests.push(requests.splice(0).length);
+  await call(node, "POST", "/v2/sandboxes", { templateID: `task-${Math.floor(Math.random() * count)}` });
+  samples.create.push(requests.findIndex((line) => line.includes(" layers/")));
+  samples.page.push(await timed(() => call(node, "GET", "/v2/templates?limit=50")));
+  await node.deleteSandboxes();
 }
 
 export async function catalog() {
-  await using few = await startHost({});
-  await using many = await startHost({});
-  const hosts = [
-    [few, 100],
-    [many, 100_000],
-  ];
-  const samples = hosts.map(() => ({ "start-up": [], "look-up": [], "a page of the list": [] }));
-  for (const [server, count] of hosts) {
-    await allStored(server);
-    await server.stop();
-    await stock(server, count);
+  await using owned = new AsyncDisposableStack();
+  const sides = [await openSide(owned, FEW), await openSide(owned, MANY)];
+  for (let round = 0; round < ROUNDS; round++) for (const side of sides) await sampleNewNode(side);
+  const nodes = [];
+  for (const { store } of sides) nodes.push(owned.use(await startNode(store.env)));
+  for (const { store } of sides) store.requests.length = 0;
+  await Bun.sleep(IDLE_MINUTES * 60_000);
+  for (const [index, { samples, store }] of sides.entries()) {
+    samples.idle.push(store.requests.length);
+    samples.memory.push(await pss([nodes[index].pid]));
+    await nodes[index].stop();
+    samples.database.push(statSync(join(nodes[index].home, "aenv.db")).size / 2 ** 20);
+    await nodes[index].start();
   }
-  await few.host.sh("sync");
-  for (let round = 0; round < 7; round++) {
-    for (const [index, [server, count]] of hosts.entries()) {
-      const get = async (path) => (await server.api("GET", path)).status === 200 || Promise.reject(new Error(path));
-      samples[index]["start-up"].push(await timed(() => server.start()));
-      for (let call = 0; call < 20; call++) {
-        samples[index]["look-up"].push(await timed(() => get(`/templates/task-${Math.floor(Math.random() * count)}`)));
-        samples[index]["a page of the list"].push(await timed(() => get("/v2/templates?limit=100")));
-      }
-      await server.stop();
-    }
-  }
-  for (const [name, ours] of Object.entries(samples[1])) {
-    const baseline = samples[0][name];
-    row(`${name} with 100,000 templates`, {
-      ours: ms(ours),
-      baseline: `with 100: ${ms(baseline)}`,
-      value: median(ours) / median(baseline),
-      atMost: 2,
+
+  const [few, many] = sides.map(({ samples }) => samples);
+  const compare = (measure, name, show, atMost = undefined) =>
+    row(`1,500,000 templates: ${measure}`, {
+      ours: show(many[name]),
+      baseline: `with 100: ${show(few[name])}`,
+      value: median(many[name]) / median(few[name]),
+      atMost,
     });
-  }
+  const [count, size] = [(samples) => `${median(samples)}`, (samples) => mib(median(samples))];
+  compare("a new node's time until it serves", "start", ms, 1.5);
+  compare("its requests to the store until then", "requests", count, 1.2);
+  compare(`its requests in ${IDLE_MINUTES} idle minutes`, "idle", count, 1.2);
+  compare("its server's memory after those", "memory", size, 1.5);
+  compare("its database", "database", size, 1.5);
+  if (many.create.includes(-1)) throw new Error("A create read no layer");
+  const most = Math.max(...many.create);
+  const first = "1,500,000 templates: requests of a first create, before it reads a layer";
+  row(first, { ours: `${most}`, value: most, unit: "", atMost: 4 });
+  compare("a first page of 50", "page", ms);
 }

@@ -23,6 +23,7 @@ import { history } from "./history.ts";
 import { lifecycle, wideFork } from "./lifecycle.ts";
 import { header } from "./measure.ts";
 import { pageMerging } from "./page-merging.ts";
+import { peers } from "./peers.ts";
 import { STEP_BUFFER_MIB, WORKER_TEMPLATE } from "./rl-step/workers.ts";
 import { FULL_SIZE, RL_STEP, RL_STEP_COUNTS, SMALL_SIZE } from "./rl-step.ts";
 import { scale } from "./scale.ts";
@@ -46,6 +47,7 @@ const BENCHMARKS = {
   footprint,
   transfer,
   catalog,
+  peers,
   "empty-node": emptyNode,
   block,
   "storage-workers": storageWorkers,

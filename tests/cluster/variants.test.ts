@@ -40,7 +40,8 @@ test.skipIf(noCluster)(
     const starts = await Promise.all([...burst, later].map((sandbox) => run(sandbox, "cat ~/starts")));
     expect([...new Set(starts)]).toEqual([expect.stringMatching(/^\d+\n\d+$/)]);
 
-    const named = async () => (await cluster.etcd.client().list("names/")).entries.map(({ value }) => value.kind);
+    const named = async () =>
+      (await cluster.etcd.client().list("names/")).entries.flatMap(({ value }) => (value.stamp ? [value.kind] : []));
     expect((await named()).sort()).toEqual(["template", "variant"]);
     await other.api("DELETE", "/templates/web");
     await eventually(async () => (await named()).length === 0);

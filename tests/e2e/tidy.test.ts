@@ -1,7 +1,7 @@
 /** The guests are stand-ins. */
 import { Database } from "bun:sqlite";
 import { expect, test } from "bun:test";
-import { existsSync, readdirSync, utimesSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { standInHost } from "../stand-in/host.ts";
 import { allStored } from "../support/hosts.ts";
@@ -18,14 +18,14 @@ test("a server that has just started tidies the store if that is due, and frees 
   await server.stop();
   const stored = (path) => join(server.home, "store/v1", path);
   const kept = readdirSync(stored("layers"));
-  for (const path of ["layers/stray", "reads/stray"]) await Bun.write(stored(path), "left by a lost host");
-  for (const id of [...kept, "stray"]) utimesSync(stored(`layers/${id}`), 1, 1);
+  const stray = "01000000-0000-7000-8000-000000000000";
+  for (const folder of ["layers", "reads"]) await Bun.write(stored(`${folder}/${stray}`), "left by a lost host");
   {
     using db = new Database(join(server.home, "aenv.db"));
     db.run("REPLACE INTO facts VALUES ('tidied the store at', '1')");
   }
   await server.start();
-  await eventually(() => !existsSync(stored("layers/stray")), "the stray layer to go", 60_000);
-  expect([kept.length > 0, existsSync(stored("reads/stray"))]).toEqual([true, false]);
+  await eventually(() => !existsSync(stored(`layers/${stray}`)), "the stray layer to go", 60_000);
+  expect([kept.length > 0, existsSync(stored(`reads/${stray}`))]).toEqual([true, false]);
   expect(readdirSync(stored("layers")).sort()).toEqual(kept.sort());
 });

@@ -8,7 +8,7 @@ import { scratchDatabase } from "./db/support.ts";
 
 const VMM = { kind: "firecracker", version: "1.16.1", accelerator: "kvm", arch: "x64", cpu: "one" };
 
-/** A real database and catalog. Its snapshots have no layers. */
+/** A real database and catalog. Its layers have no files. */
 export function scratchCatalog() {
   const scratch = scratchDatabase();
   const { db, folder } = scratch;
@@ -22,9 +22,9 @@ export function scratchCatalog() {
     snapshots,
     templates: new Templates(db, snapshots),
     /** Adds a snapshot, and returns its ID. */
-    capture() {
+    capture(disk = []) {
       const id = Bun.randomUUIDv7();
-      const manifest = { version: 1, vmm: VMM, disk: [], memory: [], memoryMB: 1, diskSizeMB: 1 };
+      const manifest = { version: 1, vmm: VMM, disk, memory: [], memoryMB: 1, diskSizeMB: 1 };
       snapshots.add({ id, manifest, state: Buffer.alloc(0), createdAt: 0 });
       return id;
     },

@@ -5,7 +5,7 @@ import { repeat } from "../../base/repeat.ts";
 import { exchange } from "../../http/proxy/http.ts";
 import type { PeerView } from "../../storage/block/daemon/protocol.ts";
 import { formatQuery, parseQuery } from "../../storage/block/remote/peer-reply.ts";
-import { UnstoredNotes } from "../../storage/sync/unstored.ts";
+import { type Unstored, UnstoredNotes } from "../../storage/sync/unstored.ts";
 import { LayerFilter } from "../layer-filter.ts";
 import type { NodeValue } from "../layout.ts";
 import type { Connection, LocalNode } from "../parts.ts";
@@ -17,12 +17,6 @@ const UPKEEP_MS = 1000;
 const CHECK_MS = 5000;
 /** Beyond this, an asker is sent elsewhere at once. It is twice what a node's children in a tree can ask. */
 const MAX_READS = 256;
-
-/** What a node adds to its report. */
-export interface SharingReport {
-  /** It answers calls about layers, and reads those that their makers have not stored. Nodes of 0.1.0 do neither. */
-  sharesLayers?: boolean;
-}
 
 export interface SharingParts extends Pick<Connection, "self" | "membership" | "peers"> {
   node: Pick<LocalNode, "db" | "layers" | "objects" | "storeSync" | "blockExports" | "log">;
@@ -49,12 +43,23 @@ export class LayerSharing {
     );
   }
 
-  get report(): SharingReport {
+  get report(): Pick<NodeValue, "sharesLayers"> {
     return { sharesLayers: this.socket !== undefined };
   }
 
-  /** Whether a node gives and takes layers now. A snapshot that is not stored can go only between two that do. */
-  shares(id: string): boolean {
+  /** Whether a snapshot that is not stored can go between this node and that one. */
+  sharesWith(id: string): boolean {
+    return this.shares(id) && this.shares(this.parts.self);
+  }
+
+  /** Makes layers readable for a node, which gives the result to `Loans.borrow`. The caller must hold them meanwhile. */
+  async sendTo(id: string, layers: string[]): Promise<Unstored> {
+    if (this.sharesWith(id)) return this.loans.lend(layers);
+    await this.parts.node.storeSync.pusher.storeLayers(layers);
+    return {};
+  }
+
+  private shares(id: string): boolean {
     return isSharing(this.parts.membership.nodes.get(id));
   }
 
@@ -132,6 +137,6 @@ export class LayerSharing {
   }
 }
 
-function isSharing(node: (NodeValue & SharingReport) | undefined): boolean {
+function isSharing(node: NodeValue | undefined): boolean {
   return Boolean(node?.sharesLayers) && (node?.status === "ready" || node?.status === "draining");
 }

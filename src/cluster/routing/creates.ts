@@ -1,7 +1,7 @@
 /** Chooses the node for a new sandbox. */
 import { LRUCache } from "lru-cache";
 import { AenvError } from "../../base/errors.ts";
-import type { Machine, VmmIdentity } from "../../db/manifest.ts";
+import type { Machine, Manifest, VmmIdentity } from "../../db/manifest.ts";
 import { type CreateFields, drivesOf, machineOf, treatmentOf } from "../../http/api/create-options.ts";
 import { DRIVE_TAG, type DriveImage, driveIdOf } from "../../storage/catalog/drive-tags.ts";
 import { isBuiltIn } from "../../storage/catalog/templates.ts";
@@ -84,7 +84,7 @@ export class CreateRouter {
   private async serve(target: string, call: Call): Answer {
     const { self, names, node } = this.parts;
     if (target !== self) return serveOn(this.parts, target, call, "here");
-    for (const name of node.onDemand.candidates(call.fields, call.project)) await names.catchUp(name);
+    for (const name of node.onDemand.candidates(call.fields, call.project)) await (await names.lag(name))?.borrow();
     return call.serveHere();
   }
 
@@ -92,8 +92,10 @@ export class CreateRouter {
     { fields, project }: Call,
     options: Options,
   ): Promise<(avoid: Set<string>) => string | undefined> {
-    const { membership, names, node, volumes } = this.parts;
+    const { membership, names, node, volumes, sharing } = this.parts;
     const { placement } = membership;
+    for (const drive of options.drives.filter((each) => !node.driveImages.has(each)))
+      await node.storeSync.lookUps.lookUp(driveIdOf(drive), { trustAbsence: true });
     const lacking = options.drives.find(
       (each) => !node.driveImages.has(each) && !names.hasTag(driveIdOf(each), DRIVE_TAG),
     );
@@ -104,16 +106,16 @@ export class CreateRouter {
     for (const name of candidates) {
       const lag = await names.lag(name);
       const holder = lag?.holder;
-      if (holder && placement.hasRoom(holder, asked)) {
+      if (holder && !sharing.sharesWith(holder) && placement.hasRoom(holder, asked)) {
         // It need not wait for the upload, which later ones will find done.
         void lag.catchUp().catch(() => undefined);
         return (avoid) => (avoid.has(holder) ? placement.choose({ ...asked, avoid }) : placement.count(holder));
       }
-      await lag?.catchUp();
+      await lag?.borrow();
       const meant = node.templates.find(name)?.project === project ? name : node.templates.locate(name, project);
-      const need = this.needOf(meant, options.machine);
+      const need = await this.needOf(meant, options.machine);
       const createOptions = need?.createOptions || asked.createOptions;
-      if (need) return (avoid) => placement.choose({ ...need, ...asked, createOptions, avoid });
+      if (need) return (avoid) => placement.choose({ ...need, ...asked, near: near ?? holder, createOptions, avoid });
     }
     const missing = candidates.at(-1);
     // An image that has no template yet goes to one node, so that it is converted once.
@@ -124,22 +126,25 @@ export class CreateRouter {
     };
   }
 
-  private needOf(reference: string, machine: Options["machine"]): Need | undefined {
+  private async needOf(reference: string, machine: Options["machine"]): Promise<Need | undefined> {
     const { templates, snapshots } = this.parts.node;
     try {
       const { template, tag } = templates.resolve(reference);
       const manifest = snapshots.manifest(tag.snapshotId);
       if (isBuiltIn(template, manifest)) return {};
-      const build =
-        template.kind === "template" ? this.buildOf(tag.snapshotId, otherSize(manifest, machine)) : undefined;
+      const build = template.kind === "template" ? await this.buildOf(tag.snapshotId, manifest, machine) : undefined;
       return { ...needOf(manifest), build };
     } catch {
       return undefined;
     }
   }
 
-  private buildOf(id: string, size: Machine | undefined): Need["build"] {
-    const { node, names } = this.parts;
+  private async buildOf(id: string, manifest: Manifest, machine: Options["machine"]): Promise<Need["build"]> {
+    const { node, names, membership } = this.parts;
+    const size = otherSize(manifest, machine);
+    const misfit = membership.nodes.entries.values().some(({ value }) => whyIncompatible(manifest.vmm, value.vmm));
+    if ((size || misfit) && !node.templates.row(variantsIdOf(id, size)))
+      await node.storeSync.lookUps.lookUp(variantsIdOf(id, size), { trustAbsence: true });
     const known = node.variants.vmmsOf(id, size);
     const hasVariantFor = (vmm: VmmIdentity): boolean =>
       known.some((origin) => !whyIncompatible(origin, vmm)) ||

@@ -1,11 +1,12 @@
 import type { ApiCall } from "../../http/api/rules.ts";
 import type { Gateway } from "../../http/proxy/gateway.ts";
+import type { LayerSharing } from "../layers/sharing.ts";
 import type { Migrations } from "../migrations.ts";
 import type { Names } from "../names.ts";
 import type { Ownership } from "../ownership.ts";
 import type { ClusterParts } from "../parts.ts";
 import type { Hop, Incoming } from "../peers.ts";
-import type { VolumeNode } from "../volumes.ts";
+import type { VolumeHomes } from "../volumes.ts";
 
 /** What routing works on. */
 export interface RoutingParts
@@ -16,6 +17,7 @@ export interface RoutingParts
     | "snapshots"
     | "templates"
     | "variants"
+    | "mounts"
     | "onDemand"
     | "driveImages"
     | "storeSync"
@@ -27,7 +29,8 @@ export interface RoutingParts
   ownership: Ownership;
   migrations: Migrations;
   names: Names;
-  volumes: VolumeNode;
+  volumes: VolumeHomes;
+  sharing: LayerSharing;
   gateway: Gateway;
 }
 

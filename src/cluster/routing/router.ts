@@ -6,6 +6,7 @@ import { routeOf } from "../../http/proxy/route.ts";
 import type { StepCapture } from "../../sandbox/steps.ts";
 import { type StoredSnapshot, unpackSnapshot } from "../../storage/sync/objects.ts";
 import type { ForkMessage, ForkOutcome } from "../coordinator.ts";
+import { lendTag } from "../layers/tag-loans.ts";
 import { type Hop, PEER_PATH } from "../peers.ts";
 import type { ReleaseOrder } from "../volumes.ts";
 import { allEvents, allHistories, allMetrics, allUsage, mergedStream } from "./activity.ts";
@@ -89,6 +90,7 @@ export class Router {
     const { node, ownership, volumes, gateway } = this.parts;
     const calls: Record<string, (argument: never) => unknown> = {
       flush: ({ key }: { key: string }) => node.storeSync.flush(key),
+      lendTag: ({ key }: { key: string }) => lendTag(this.parts, key),
       receive: ({ id }: { id: string }) => ownership.receive(id),
       storeVolume: ({ id }: { id: string }) => volumes.store(id),
       releaseVolume: (order: ReleaseOrder) => volumes.release(order),
@@ -110,11 +112,12 @@ export class Router {
 
   /** This node's share of another's fork. That one pins the layers until it has the answer. */
   private async fork(
-    { snapshot: stored, heritage: spec, count, history: rows = [] }: ForkMessage,
+    { snapshot: stored, heritage: spec, count, history: rows = [], unstored }: ForkMessage,
     signal: AbortSignal,
   ): Promise<ForkOutcome[]> {
     const { snapshots, sandboxes, history, db } = this.parts.node;
     if (spec.lineage) history.adopt({ ...spec, id: spec.lineage.parentId, startedAt: Date.now() }, rows);
+    using _loan = await this.parts.sharing.loans.borrow(unstored);
     using _pin = snapshots.pin(stored.id);
     db.transaction(() => snapshots.put(unpackSnapshot(stored)));
     using snapshot = snapshots.hold(stored.id);

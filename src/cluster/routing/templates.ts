@@ -2,6 +2,7 @@
 import { messageOf } from "../../base/errors.ts";
 import { isId } from "../../base/ids.ts";
 import { qualify } from "../../db/project.ts";
+import { namesIn } from "../../http/api/named.ts";
 import type { Warmed } from "../../http/api/schemas/distribution.ts";
 import { parseSandboxReference } from "../../sandbox/diffs.ts";
 import { splitName } from "../../storage/catalog/names.ts";
@@ -10,15 +11,8 @@ import { byAffinity } from "../placement.ts";
 import { answer, gather } from "./gather.ts";
 import { type Answer, type Call, type RoutingParts, serveOn } from "./parts.ts";
 
-const NAMING_FIELDS: string[] = ["name", "alias", "target", "fromTemplate"];
 /** How many nodes are asked for a build, which stays where it began when nodes come and go. */
 const BUILD_GUESSES = 4;
-
-function namesIn({ fields, params }: Call): string[] {
-  return [params.id ?? params.alias, ...NAMING_FIELDS.map((field) => fields[field])].filter(
-    (name) => typeof name === "string",
-  );
-}
 
 export async function catalogCall(parts: RoutingParts, call: Call): Answer {
   await Promise.all(namesIn(call).map((name) => parts.names.catchUp(name, call.project)));

@@ -41,7 +41,7 @@ export async function volumeCall(parts: RoutingParts, sandboxes: SandboxRouter, 
 
 /** A call that its route will refuse gives the volume no home. */
 function isRefused({ node }: RoutingParts, { params, request, project }: Call, id: string): boolean {
-  const volume = node.sandboxes.mounts.volumes.find(id);
+  const volume = node.mounts.volumes.find(id);
   if (!params.id) return volume !== undefined;
   if (!volume) return true;
   const isContent = new URL(request.url).pathname.startsWith("/volumecontent/");

@@ -1,7 +1,7 @@
 import { openapi } from "@elysiajs/openapi";
 import { Elysia, type ValidationError } from "elysia";
 import { withDeadline } from "../../base/async.ts";
-import { AenvError } from "../../base/errors.ts";
+import { AenvError, kindOf } from "../../base/errors.ts";
 import { RateLimit } from "../../base/rate-limit.ts";
 import { VERSION } from "../../base/version.ts";
 import { Metrics } from "../../ops/metrics/metrics.ts";
@@ -9,6 +9,7 @@ import { MAX_BODY_BYTES, MAX_OPEN_BODY_BYTES, parseJson, readBody } from "./body
 import { authorise, checkSandbox } from "./callers.ts";
 import { errorResponse } from "./errors.ts";
 import { IgnoredFields } from "./ignored-fields.ts";
+import { fetchNamed, storeIsDown } from "./named.ts";
 import { Pacer } from "./pacer.ts";
 import type { ApiParts } from "./parts.ts";
 import { backupRoutes } from "./routes/backup.ts";
@@ -47,8 +48,11 @@ interface Admitted extends Omit<ApiCall, "serveHere"> {
   route: string;
   json?: unknown;
   nameIgnored?(response: Response): void;
+  placement: Placement;
   /** Set while it waits for a cluster to choose its node. */
-  placement?: Placement;
+  unplaced: boolean;
+  /** Set if something that it names may be in the store, which did not answer. */
+  unsure?: boolean;
 }
 
 /** The types of all routes, for clients. */
@@ -97,7 +101,7 @@ export function createApi(parts: ApiParts): (request: Request) => Promise<Respon
   async function admit(request: Request, route: string, params: Admitted["params"] = {}): Promise<Admitted> {
     const method = request.method === "HEAD" ? "GET" : request.method;
     const { auth, placement, streams } = (rules.get(`${method} ${route}`) ?? rules.get(`ALL ${route}`)) as Rules;
-    const call: Admitted = { request, route, params, fields: {} };
+    const call: Admitted = { request, route, params, fields: {}, placement, unplaced: cluster !== undefined };
     call.project = (await authorise(request, auth, parts, rateLimit))?.project;
     if (method !== "GET" && !streams) {
       const reading = readBody(request, auth === "none" ? MAX_OPEN_BODY_BYTES : MAX_BODY_BYTES);
@@ -106,7 +110,6 @@ export function createApi(parts: ApiParts): (request: Request) => Promise<Respon
       call.fields = { ...(call.json as object) };
       call.nameIgnored = ignored.find(`${method} ${route}`, call.json);
     }
-    if (cluster) call.placement = placement;
     calls.set(request, call);
     return call;
   }
@@ -115,11 +118,13 @@ export function createApi(parts: ApiParts): (request: Request) => Promise<Respon
     .onTransform({ as: "global" }, async (context) => {
       const { request, route, params } = context;
       const call = calls.get(request) ?? (await admit(request, route, params));
-      if (call.placement) throw new AenvError("unavailable", "No node has been chosen for this call");
+      if (call.unplaced) throw new AenvError("unavailable", "No node has been chosen for this call");
       checkSandbox(parts, call);
+      call.unsure = !(await fetchNamed(parts, route, call.placement, call));
       context.body = call.json;
     })
     .onError({ as: "global" }, async ({ code, error, request }) => {
+      if (kindOf(error) === "not_found" && calls.get(request)?.unsure) return errorResponse(storeIsDown());
       if (code !== "NOT_FOUND") return errorResponse(code === "VALIDATION" ? invalid(error) : error);
       const refusal = await authorise(request, "key", parts, rateLimit).then(
         () => undefined,
@@ -158,10 +163,9 @@ export function createApi(parts: ApiParts): (request: Request) => Promise<Respon
       call?.nameIgnored?.(answer);
       return answer;
     };
-    if (!cluster || !call?.placement) return annotate(count(response));
-    const { placement } = call;
-    call.placement = undefined;
+    if (!cluster || !call?.unplaced) return annotate(count(response));
+    call.unplaced = false;
     const serveHere = async (): Promise<Response> => count(await app.fetch(request));
-    return annotate(await cluster.place(placement, { ...call, serveHere }));
+    return annotate(await cluster.place(call.placement, { ...call, serveHere }));
   };
 }

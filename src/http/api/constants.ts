@@ -11,5 +11,7 @@ export const NEXT_TOKEN_HEADER = "x-next-token";
 export const SHORT_PAGES_HEADER = "x-aenv-short-pages";
 /** The nodes of a cluster whose part a list lacks. */
 export const UNREACHED_HEADER = "x-aenv-unreached";
+/** In that header, for a store that is down or is still being indexed. */
+export const STORE = "store";
 /** From a node that joins the answers of all: its ID. It applies an offset itself, and alone counts what every node has. */
 export const GATHERER_HEADER = "x-aenv-gatherer";

@@ -7,7 +7,7 @@ import { canSee, unqualify } from "../../db/project.ts";
 import type { SandboxRecord } from "../../db/schema.ts";
 import { imageDrives, type ReadyDrive } from "../../sandbox/drives.ts";
 import type { Tagged } from "../../storage/catalog/templates.ts";
-import { ENVD_VERSION, NEXT_TOKEN_HEADER } from "./constants.ts";
+import { ENVD_VERSION, NEXT_TOKEN_HEADER, STORE, UNREACHED_HEADER } from "./constants.ts";
 import type { ApiParts } from "./parts.ts";
 import type { ListedSandbox, MountedDrive, Sandbox, SandboxDetail } from "./schemas/sandboxes.ts";
 import type { Snapshot } from "./schemas/snapshots.ts";
@@ -30,7 +30,11 @@ function shapeOf({ cpuCount, memoryMB, diskSizeMB }: Manifest): Shape {
 }
 
 /** Returns a page's items, and puts the token of the next page in a header. */
-export function paged<Item>({ items, nextToken }: Page<Item>, set: Context["set"]): Item[] {
+export function paged<Item>(
+  { items, nextToken, complete }: Page<Item> & { complete?: boolean },
+  set: Context["set"],
+): Item[] {
+  if (complete === false) set.headers[UNREACHED_HEADER] = STORE;
   if (nextToken) set.headers[NEXT_TOKEN_HEADER] = nextToken;
   return items;
 }

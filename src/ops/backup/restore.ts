@@ -2,8 +2,8 @@
 
 import { messageOf } from "../../base/errors.ts";
 import { currentVersion } from "../../db/version.ts";
-import { SILENT_MS } from "../../sandbox/takeover.ts";
 import { isTemplate } from "../../storage/catalog/templates.ts";
+import { SILENT_MS } from "../../storage/sync/hosts.ts";
 import { Prefix } from "../../storage/sync/objects.ts";
 import { type Entry, labelOf, type Restored } from "./entries.ts";
 import { newer, openBackup } from "./file.ts";

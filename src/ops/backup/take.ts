@@ -6,6 +6,7 @@ import { apiKeys, directories, mirrored, outbox, sandboxes, snapshots, tags, tem
 import { currentVersion } from "../../db/version.ts";
 import { BASE_TEMPLATE, isTemplate } from "../../storage/catalog/templates.ts";
 import { Prefix, packSnapshot, tagKey } from "../../storage/sync/objects.ts";
+import { BORROWED } from "../../storage/sync/state.ts";
 import type { NamedKey } from "../keys/named-keys.ts";
 import { type Entry, labelOf } from "./entries.ts";
 import { BACKUP_VERSION, type Header, packBackup, packFrame } from "./file.ts";
@@ -70,9 +71,8 @@ function* pages(orm: BunSQLiteDatabase, host: string, serverKey: string): Genera
 }
 
 function isStored(orm: BunSQLiteDatabase, key: string): boolean {
-  const has = (table: typeof mirrored | typeof outbox): unknown =>
-    orm.select({ key: table.key }).from(table).where(eq(table.key, key)).get();
-  return Boolean(has(mirrored) && !has(outbox));
+  const version = orm.select().from(mirrored).where(eq(mirrored.key, key)).get()?.version ?? BORROWED;
+  return version !== BORROWED && !orm.select().from(outbox).where(eq(outbox.key, key)).get();
 }
 
 export interface BackupParts extends Pick<RestoreParts, "db" | "syncState" | "objects"> {

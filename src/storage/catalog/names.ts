@@ -23,7 +23,7 @@ export function splitName(text: string): TaggedName {
 
 /** Whether a template may have this as its ID or its qualified name. */
 export function isCatalogName(name: string): boolean {
-  return /^([a-z0-9-]{1,64}~)?[a-z0-9_-]{1,255}$/.test(name);
+  return /^([a-z0-9-]{1,64}~|volume\.)?[a-z0-9_-]{1,255}$/.test(name);
 }
 
 /** What a caller of this project may mean by a reference, the likeliest first. */

@@ -103,16 +103,21 @@ export class Snapshots extends EventEmitter<{ added: [Snapshot] }> {
   /** Removes those of these snapshots that nothing needs, and then their layers. What it misses is swept after the next start. */
   collect(ids: readonly string[]): void {
     try {
-      for (const id of ids.filter((candidate) => !this.pins.has(candidate))) {
-        const doomed = and(eq(snapshots.id, id), this.unused);
-        const removed = this.db.orm.delete(snapshots).where(doomed).returning({ manifest: snapshots.manifest }).get();
-        if (!removed) continue;
-        this.onOutdated(removed.manifest);
-        this.layers.collect(layersOf(removed.manifest));
-      }
+      for (const id of ids) this.layers.collect(this.forget([id]));
     } catch (error) {
       this.log.warn(`Cannot remove unused snapshots: ${messageOf(error)}`);
     }
+  }
+
+  /** As `collect`, but it only returns their layers. */
+  forget(ids: readonly string[]): string[] {
+    return ids.flatMap((id) => {
+      if (this.pins.has(id)) return [];
+      const doomed = and(eq(snapshots.id, id), this.unused);
+      const removed = this.db.orm.delete(snapshots).where(doomed).returning({ manifest: snapshots.manifest }).get();
+      if (removed) this.onOutdated(removed.manifest);
+      return removed ? layersOf(removed.manifest) : [];
+    });
   }
 
   /** Removes all that nothing needs, a few at a time, so that a large catalog holds nothing up. */

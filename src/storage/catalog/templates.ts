@@ -32,6 +32,15 @@ export interface Publication {
   sandboxId?: string;
 }
 
+export interface TemplateFilter {
+  sandboxId?: string;
+  id?: string;
+  /** Only those without a name. */
+  idPrefix?: string;
+  /** Its own, and those that are shared. */
+  project?: string;
+}
+
 export const BASE_TEMPLATE = "base";
 
 /** Each host makes the built-in template for its own version and VMM. One that was built from it is the user's own. */
@@ -62,7 +71,10 @@ function isShared(template: Template): boolean {
   return !template.project && template.kind !== "volume" && (template.public || template.name === BASE_TEMPLATE);
 }
 
-/** The names and tags under which snapshots are kept. Changes are durable after `Database.sync`. */
+/**
+ * The names and tags under which snapshots are kept, as far as this host holds them: `LookUps` and `Listing` fetch them
+ * from the store. Changes are durable after `Database.sync`.
+ */
 export class Templates {
   readonly variants: VariantTags;
   private readonly byIdOrName: { all(values: { name: string }): TemplateRow[] };
@@ -220,11 +232,8 @@ export class Templates {
     return rows.all().map((row) => this.describe({ ...row, kind }));
   }
 
-  list(
-    kind: Template["kind"],
-    filter: { sandboxId?: string; id?: string; idPrefix?: string; project?: string },
-    request: PageRequest,
-  ): Page<Tagged> {
+  /** Of those that this host holds. */
+  list(kind: Template["kind"], filter: TemplateFilter, request: PageRequest): Page<Tagged> {
     const pager = new Pager(request, templates.createdAt, templates.id);
     const matching = and(
       eq(templates.kind, kind),

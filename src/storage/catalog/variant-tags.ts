@@ -24,6 +24,10 @@ export function variantsIdOf(buildId: string, size?: Machine): string {
   return (size ? OTHER_SIZES : OWN_SIZE) + buildId;
 }
 
+export function variantsIdsOf(buildId: string): string[] {
+  return PREFIXES.map((prefix) => prefix + buildId);
+}
+
 /** Undefined for any other template. */
 export function buildIdOf(templateId: string): string | undefined {
   const prefix = PREFIXES.find((each) => templateId.startsWith(each));
@@ -85,7 +89,7 @@ export class VariantTags {
   prune(buildIds: readonly string[]): void {
     for (const buildId of buildIds) {
       try {
-        const ids = PREFIXES.map((prefix) => prefix + buildId);
+        const ids = variantsIdsOf(buildId);
         const variants = ids.flatMap((id) => this.tagsOf.all({ id }));
         if (variants.length === 0 || this.ownerOf(buildId)) continue;
         this.db.orm.delete(templates).where(inArray(templates.id, ids)).run();

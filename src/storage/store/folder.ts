@@ -92,19 +92,21 @@ export class FolderStore implements Store {
     });
   }
 
-  async *list(prefix: string): AsyncIterable<StoredObject> {
+  async *list(prefix: string, after = ""): AsyncIterable<StoredObject> {
     const entries = await this.call("list", prefix, () =>
       this.lookUp(prefix, () => readdir(join(this.root, checkPrefix(prefix)), { withFileTypes: true })),
     );
-    const keys: string[] = [];
-    for (const entry of entries ?? []) {
-      if (!isKey(entry.name)) continue;
-      if (entry.isDirectory()) yield* this.list(`${prefix}${entry.name}/`);
-      else keys.push(prefix + entry.name);
-    }
-    for (let start = 0; start < keys.length; start += LIST_BATCH) {
-      const found = await Promise.all(keys.slice(start, start + LIST_BATCH).map((key) => this.stat(key)));
-      yield* found.filter((object) => object !== undefined);
+    const paths = (entries ?? [])
+      .filter(({ name }) => isKey(name))
+      .map((entry) => prefix + entry.name + (entry.isDirectory() ? "/" : ""))
+      .filter((path) => path > after || (path.endsWith("/") && after.startsWith(path)))
+      .sort();
+    for (let start = 0; start < paths.length; start += LIST_BATCH) {
+      const batch = paths.slice(start, start + LIST_BATCH);
+      for (const found of await Promise.all(batch.map((path) => (path.endsWith("/") ? path : this.stat(path))))) {
+        if (typeof found === "string") yield* this.list(found, after);
+        else if (found) yield found;
+      }
     }
   }
 

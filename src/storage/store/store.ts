@@ -33,8 +33,11 @@ export interface Store {
   put(key: string, body: Uint8Array | AsyncIterable<Uint8Array>, signal?: AbortSignal): Promise<void>;
   /** A missing object is fine. */
   delete(key: string): Promise<void>;
-  /** Everything below a prefix that ends in a slash, at any depth and in no order. */
-  list(prefix: string): AsyncIterable<StoredObject>;
+  /**
+   * Everything below a prefix that ends in a slash, at any depth, in the order of its keys. `after` need not be a key.
+   * Servers differ on whether "a/b" comes after "a" and "a.b", so nothing may rely on that.
+   */
+  list(prefix: string, after?: string): AsyncIterable<StoredObject>;
   /** Removes what writes that began before `before`, and never finished, left behind. */
   tidy(before: Date): Promise<void>;
 }

@@ -27,7 +27,7 @@ export class Heartbeat {
   }
 
   async beat(): Promise<void> {
-    const host: HostObject = { hostname: hostname() };
+    const host: HostObject = { hostname: hostname(), feedsSince: this.parts.syncState.feedsSince };
     // The time makes each write a new version.
     await this.parts.objects.write(Prefix.hosts + this.parts.hostId, { ...host, at: Date.now() });
     await this.claim();

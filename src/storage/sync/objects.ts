@@ -3,7 +3,7 @@
 import { AenvError, explaining } from "../../base/errors.ts";
 import { MANIFEST_VERSION, type Manifest, type Snapshot } from "../../db/manifest.ts";
 import type { SandboxRecord } from "../../db/schema.ts";
-import type { TemplateRow } from "../catalog/templates.ts";
+import type { Tag, TemplateRow } from "../catalog/templates.ts";
 import { FORMAT, type Store } from "../store/store.ts";
 
 export const Prefix = {
@@ -16,6 +16,10 @@ export const Prefix = {
   layers: "layers/",
   histories: "histories/",
   reads: "reads/",
+  derived: "derived/",
+  changes: "changes/",
+  index: "index/",
+  homes: "homes/",
 } as const;
 
 /** A snapshot is written inside what points at it, so that one write makes both appear. */
@@ -44,11 +48,37 @@ export interface SandboxObject {
 
 export interface HostObject {
   hostname: string;
+  /** From this time on, the host has written the feed and the index. One of 0.1.0 writes neither, and leaves it out. */
+  feedsSince?: number;
+}
+
+export interface ListedObject {
+  key: string;
+  /** The key without the prefix that was listed. */
+  name: string;
+  version: string;
+  size: number;
+  age: number;
+}
+
+export function tagsPrefix(templateId: string): string {
+  return `${Prefix.tags}${templateId}/`;
+}
+
+/** A number of up to 13 digits, as segments that sort as numbers do. A folder then never has many entries. */
+export function timePath(ms: number): string {
+  return `${Math.max(0, Math.floor(ms))}`.padStart(13, "0").replace(/^(.{5})(.{3})/, "$1/$2/");
+}
+
+/** Takes apart `${timePath(ms)}.${subject}`. */
+export function parseTimePath(path: string): { ms: number; subject: string } {
+  const dot = path.indexOf(".");
+  return { ms: Number(path.slice(0, dot).replaceAll("/", "")), subject: path.slice(dot + 1) };
 }
 
 export function tagKey(templateId: string, tag: string): string {
   // A tag may be "." or "..", which a key's segment may not.
-  return `${Prefix.tags}${templateId}/${tag}.tag`;
+  return `${tagsPrefix(templateId)}${tag}.tag`;
 }
 
 export function parseTagKey(key: string): { templateId: string; tag: string } {
@@ -58,6 +88,10 @@ export function parseTagKey(key: string): { templateId: string; tag: string } {
 
 export function packSnapshot({ id, manifest, state, createdAt }: Snapshot): StoredSnapshot {
   return { id, manifest, state: state.toString("base64"), createdAt };
+}
+
+export function packTag(template: TemplateRow, { tag, createdAt }: Tag, snapshot: Snapshot): TagObject {
+  return { template, tag, createdAt, snapshot: packSnapshot(snapshot) };
 }
 
 export function unpackSnapshot(snapshot: StoredSnapshot): Snapshot {
@@ -92,14 +126,25 @@ export class Objects {
     return this.store.delete(FORMAT + key);
   }
 
-  async *list(
-    prefix: string,
-  ): AsyncGenerator<{ key: string; name: string; version: string; size: number; age: number }> {
-    for await (const { key, version, size, modified } of this.store.list(FORMAT + prefix)) {
+  /** In order, and only the names that sort after `after`. */
+  async *list(prefix: string, after?: string): AsyncGenerator<ListedObject> {
+    const listing = this.store.list(FORMAT + prefix, after && FORMAT + prefix + after);
+    for await (const { key, version, size, modified } of listing) {
       const own = key.slice(FORMAT.length);
       yield { key: own, name: own.slice(prefix.length), version, size, age: Date.now() - modified.getTime() };
     }
   }
+}
+
+/** Groups a listing, so that each group's requests can be made at once. */
+export async function* inBatches<Item>(items: AsyncIterable<Item> | Iterable<Item>, size = 64): AsyncGenerator<Item[]> {
+  let batch: Item[] = [];
+  for await (const item of items) {
+    if (batch.push(item) < size) continue;
+    yield batch;
+    batch = [];
+  }
+  if (batch.length > 0) yield batch;
 }
 
 const DIGEST_BYTES = 32;

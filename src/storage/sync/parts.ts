@@ -23,6 +23,8 @@ export interface SyncParts {
   coordinator: { checkWritable(): void };
   /** A sandbox's history goes wherever its stored capture does. */
   histories?: { store(sandboxId: string): Promise<void>; unstore(sandboxId: string): Promise<void> };
+  /** The projects whose stored bytes are limited. Each host holds all of their catalogs, to count them. */
+  meteredProjects(): string[];
   hostId: string;
   /** Whether running sandboxes' captures are stored too. */
   checkpoints: boolean;

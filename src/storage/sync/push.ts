@@ -7,14 +7,17 @@ import { isForeign } from "../block/source.ts";
 import { isBuiltIn, type Tag, type TemplateRow } from "../catalog/templates.ts";
 import { buildIdOf } from "../catalog/variant-tags.ts";
 import { layerKey } from "../store/store.ts";
-import { Prefix, packSnapshot, parseTagKey, type SandboxObject, type TagObject } from "./objects.ts";
+import { noteChange } from "./feed.ts";
+import { indexKeysOf, ListIndex } from "./list-index.ts";
+import { Prefix, packSnapshot, packTag, parseTagKey, type SandboxObject, type TagObject } from "./objects.ts";
 import type { SyncParts } from "./parts.ts";
+import { awaitBorrowed } from "./unstored.ts";
 
 /** Set once a layer exists only in the store. */
 export const DEPENDS_ON_STORE = "depends on store";
 
 /** Makes one key of the store agree with this host: its layers first, the object that lists them last. */
-export class Pusher extends EventEmitter<{ stored: [key: string] }> {
+export class Pusher extends EventEmitter<{ stored: [key: string]; replaced: [before: TagObject] }> {
   private readonly uploads = new SingleFlight<void>();
 
   constructor(private readonly parts: SyncParts) {
@@ -58,16 +61,35 @@ export class Pusher extends EventEmitter<{ stored: [key: string] }> {
     return undefined;
   }
 
+  /** The feed hears of it twice: before, for collectors, in case this host is lost meanwhile; and after, for readers. */
   private async sendTag(key: string): Promise<string | undefined> {
-    const { snapshots, syncState, objects } = this.parts;
+    const { snapshots, syncState, objects, layers } = this.parts;
     const { template, tag, builtIn } = this.tagOf(key) ?? {};
-    if (template && tag && !builtIn) {
-      using snapshot = snapshots.hold(tag.snapshotId);
-      const object: TagObject = { template, tag: tag.tag, createdAt: tag.createdAt, snapshot: packSnapshot(snapshot) };
-      return await this.write(key, object, layersOf(snapshot.manifest));
+    if (builtIn && !syncState.version(key)) return undefined;
+    const { templateId } = parseTagKey(key);
+    const index = new ListIndex(objects);
+    using snapshot = tag && !builtIn ? snapshots.hold(tag.snapshotId) : undefined;
+    if (snapshot) await this.storeLayers(layersOf(snapshot.manifest));
+    // One that is damaged can be replaced all the same.
+    const reading = objects.read<TagObject>(key).catch(() => undefined);
+    const [before] = await Promise.all([reading, noteChange(objects, templateId)]);
+    let version: string | undefined;
+    if (template && tag && snapshot) {
+      version = await this.write(key, packTag(template, tag, snapshot), []);
+      await index.add(template);
+    } else {
+      await objects.delete(key);
+      if (before && (builtIn || !this.parts.templates.row(templateId)))
+        await index.remove(templateId, indexKeysOf(before.template));
     }
-    if (!builtIn || syncState.version(key)) await objects.delete(key);
-    return undefined;
+    if (before && before.snapshot.id !== snapshot?.id) {
+      // This host may never have held what it has replaced, and a collector may have just seen it still listed.
+      for (const id of layersOf(before.snapshot.manifest))
+        if (!isForeign(id) && !layers.isListed(id)) syncState.markChanged(Prefix.doomed + id);
+      this.emit("replaced", before);
+    }
+    await noteChange(objects, templateId);
+    return version;
   }
 
   private async sendSandbox(key: string): Promise<string | undefined> {
@@ -103,11 +125,15 @@ export class Pusher extends EventEmitter<{ stored: [key: string] }> {
     return await this.write(key, object, layersOf(snapshot.manifest));
   }
 
+  /** It stays in the store until its top layer goes, since templates that this host does not hold may be built on it. */
   private async sendDerivation(key: string): Promise<void> {
     const name = key.slice(Prefix.derivations.length);
     const layers = this.parts.layers.derivedHere(name);
-    if (layers) await this.write(key, { layers }, layers);
-    else await this.parts.objects.delete(key);
+    const top = layers?.at(-1);
+    if (!layers) return;
+    using _pins = this.parts.layers.pin(layers);
+    if (top && !isForeign(top)) await this.parts.objects.write(`${Prefix.derived}${top}/${name}`, {});
+    await this.write(key, { layers }, layers);
   }
 
   private async write(key: string, object: object, layers: string[]): Promise<string | undefined> {
@@ -122,7 +148,8 @@ export class Pusher extends EventEmitter<{ stored: [key: string] }> {
   private async upload(id: string): Promise<void> {
     const { layers, objects, blockExports, syncState, db, signal } = this.parts;
     const path = layers.folder.path(id);
-    if (isForeign(id) || !existsSync(path)) return;
+    if (isForeign(id)) return;
+    if (!existsSync(path)) return await awaitBorrowed(this.parts, id);
     // First, so that after a crash at any later step the layer can be found and freed.
     syncState.markSynced(Prefix.layers + id, "begun");
     await db.sync();

@@ -9,6 +9,8 @@ import { Prefix } from "./objects.ts";
 import type { SyncParts } from "./parts.ts";
 
 const MAX_USERS = 100;
+/** Of the store's layers, so that an answer takes seconds. */
+const MAX_LISTED = 100_000;
 
 export interface SpaceUser {
   kind: string;
@@ -28,6 +30,8 @@ export interface Space {
   store: { url: string; bytes: number; deletingBytes: number };
   /** The largest, by what they alone use. */
   users: SpaceUser[];
+  /** The store has more than was looked at. */
+  partial?: true;
 }
 
 /** Each tag's and sandbox's layers, by "kind name". A build's variants count as its tags'. */
@@ -58,11 +62,13 @@ async function layersByUser({ db, blockExports, records }: SyncParts): Promise<M
   return users;
 }
 
-export async function measureSpace(parts: SyncParts): Promise<Space> {
+/** `whole` says whether this host holds all of the catalog just now. */
+export async function measureSpace(parts: SyncParts, whole: boolean): Promise<Space> {
   const { objects, layers, blockExports } = parts;
   const sizes = new Map<string, number>();
   const total = (ids: Iterable<string>): number => [...ids].reduce((sum, id) => sum + (sizes.get(id) ?? 0), 0);
-  for await (const { name, size } of objects.list(Prefix.layers)) sizes.set(name, size);
+  for await (const { name, size } of objects.list(Prefix.layers)) if (sizes.set(name, size).size >= MAX_LISTED) break;
+  const partial = !whole || sizes.size >= MAX_LISTED || undefined;
   const doomed = (await Array.fromAsync(objects.list(Prefix.doomed))).map(({ name }) => name);
   const store = {
     url: objects.store.url,
@@ -89,5 +95,6 @@ export async function measureSpace(parts: SyncParts): Promise<Space> {
     cache: await blockExports.daemon.call("cache", {}),
     store,
     users: users.slice(0, MAX_USERS),
+    partial,
   };
 }

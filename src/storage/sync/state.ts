@@ -7,6 +7,9 @@ import { Prefix } from "./objects.ts";
 
 export type Change = typeof outbox.$inferSelect;
 
+/** In place of a version, for a tag that came from the node that made it, and that the store may lack. */
+export const BORROWED = "borrowed";
+
 const TAG_KEY = (row: string): string => `'${Prefix.tags}' || ${row}.template_id || '/' || ${row}.tag || '.tag'`;
 const SANDBOX_KEY: string = `'${Prefix.sandboxes}' || old.id`;
 const KNOWN: string = `EXISTS (SELECT 1 FROM mirrored WHERE key = ${SANDBOX_KEY}) OR EXISTS (SELECT 1 FROM outbox WHERE key = ${SANDBOX_KEY})`;
@@ -24,7 +27,6 @@ const TRIGGERS: Record<string, string> = {
     UNION ALL SELECT '${Prefix.sandboxes}' || id, 1 FROM sandboxes WHERE snapshot_id = new.id AND run IS NULL`,
   "INSERT ON derivations": `SELECT '${Prefix.derivations}' || new.key, 1 WHERE true`,
   "UPDATE ON derivations": `SELECT '${Prefix.derivations}' || new.key, 1 WHERE true`,
-  "DELETE ON derivations": `SELECT '${Prefix.derivations}' || old.key, 1 WHERE true`,
 };
 
 /** A prefix ends in a slash. */
@@ -39,8 +41,11 @@ function below(key: SQLiteColumn, prefix: string): SQL | undefined {
 export class SyncState {
   /** What other hosts know this home by. */
   readonly hostId: string;
+  /** When this home was upgraded from 0.1.0, or 0. */
+  readonly feedsSince: number;
 
   constructor(private readonly db: Database) {
+    this.feedsSince = Number(this.establish("feeds since", this.fact("host") ? `${Date.now()}` : "0"));
     this.hostId = this.establish("host", randomId());
     for (const [index, [event, keys]] of Object.entries(TRIGGERS).entries()) {
       const markChanged = `INSERT INTO outbox ${keys} ON CONFLICT DO UPDATE SET revision = revision + 1`;
@@ -124,7 +129,7 @@ export class SyncState {
   }
 
   isStored(key: string): boolean {
-    return this.version(key) !== undefined && !this.pendingChange(key);
+    return (this.version(key) ?? BORROWED) !== BORROWED && !this.pendingChange(key);
   }
 
   fact(name: string): string | undefined {

@@ -4,11 +4,14 @@ import { setImmediate } from "node:timers/promises";
 import { and, eq, gt, inArray, isNull, or, sql } from "drizzle-orm";
 import { LRUCache } from "lru-cache";
 import { Semaphore, withDeadline } from "../../base/async.ts";
+import { layersOf, type Manifest } from "../../db/manifest.ts";
 import { Pager } from "../../db/page.ts";
 import type { Owner } from "../../db/project.ts";
-import { sandboxes, snapshotLayers, stepCaptures, tags, templates } from "../../db/schema.ts";
+import { sandboxes, snapshotLayers, snapshots, stepCaptures, tags, templates } from "../../db/schema.ts";
 import { isForeign } from "../block/source.ts";
 import { layerKey } from "../store/store.ts";
+import type { Listing } from "./listing.ts";
+import type { LookUps } from "./look-up.ts";
 import type { SyncParts } from "./parts.ts";
 
 const STEP = 100;
@@ -21,6 +24,9 @@ const REST = 20;
 /** A quota's check waits this long for a new figure, and then goes by the last. */
 const PATIENCE_MS = 250;
 
+/** How often a quota looks for what other hosts have stored. */
+const FETCH_MS = 30_000;
+
 /** What one template, snapshot, volume or sandbox adds to what is stored. */
 export interface Charge extends Owner {
   /** For a sandbox's own captures and writes. */
@@ -28,11 +34,16 @@ export interface Charge extends Owner {
   bytes: number;
 }
 
-type User = Omit<Charge, "bytes"> & { layers: string[] };
+/** `origins` are the templates that it comes from. */
+type User = Omit<Charge, "bytes"> & { layers: string[]; origins: (string | undefined)[] };
 
 interface Total {
   catalog: number;
   sandboxes: number;
+}
+
+function originsOf({ templateId, fromTemplate }: Manifest & { fromTemplate?: string }): (string | undefined)[] {
+  return [templateId, fromTemplate];
 }
 
 export class StoredBytes {
@@ -40,7 +51,13 @@ export class StoredBytes {
   private readonly operators = new LRUCache<string, boolean>({ max: REMEMBERED_LAYERS, ttl: REMEMBER_MS });
   private readonly totals = new Map<string, { total: Total; staleAt: number; measuring?: Promise<void> }>();
 
-  constructor(private readonly parts: Pick<SyncParts, "db" | "objects" | "layers" | "blockExports">) {}
+  private readonly fetched = new LRUCache<string, true>({ ttl: FETCH_MS, ttlAutopurge: true });
+
+  constructor(
+    private readonly parts: Pick<SyncParts, "db" | "objects" | "layers" | "blockExports"> & {
+      storeSync(): { listing: Listing; lookUps: LookUps };
+    },
+  ) {}
 
   /** A recent figure for one project. It never fails. */
   async of(project: string): Promise<Total> {
@@ -48,7 +65,7 @@ export class StoredBytes {
     const measure = async (): Promise<void> => {
       const [began, total] = [Date.now(), { catalog: 0, sandboxes: 0 }];
       try {
-        for await (const { sandboxId, bytes } of this.charges(project))
+        for await (const { sandboxId, bytes } of this.charges(project, !this.fetched.has(project)))
           total[sandboxId ? "sandboxes" : "catalog"] += bytes;
         known.total = total;
       } finally {
@@ -63,10 +80,13 @@ export class StoredBytes {
   }
 
   /** Of one project, or of everything. Each project pays for a layer once, and never for one of the operator's templates. */
-  async *charges(project?: string): AsyncGenerator<Charge> {
+  async *charges(project?: string, fetch = true): AsyncGenerator<Charge> {
+    const { listing, lookUps } = this.parts.storeSync();
+    if (fetch && project) this.fetched.set(project, true);
+    if (fetch) await listing.fetchAll(project);
     const charged = new Set<string>();
     const limit = new Semaphore(AT_ONCE);
-    const charge = async ({ layers, ...user }: User): Promise<Charge> => {
+    const charge = async ({ layers, origins: _, ...user }: User): Promise<Charge> => {
       const due = [...new Set(layers)].filter((id) => !charged.has(`${user.project} ${id}`));
       for (const id of due) charged.add(`${user.project} ${id}`);
       const own = due.filter((id) => !isForeign(id) && !(user.project && this.isOperators(id)));
@@ -76,6 +96,9 @@ export class StoredBytes {
     const exports = await this.parts.blockExports.list();
     for (const batches of [this.catalog(project), this.sandboxes(project, exports)]) {
       for (const users of batches) {
+        // A template that this host does not hold may be the operator's.
+        const origins = new Set(users.flatMap((user) => (user.project ? user.origins : [])));
+        await Promise.all([...origins].map((id) => id && lookUps.lookUp(id, { trustAbsence: true })));
         yield* await Promise.all(users.map(charge));
         await setImmediate();
       }
@@ -99,9 +122,9 @@ export class StoredBytes {
           .all();
         const page = pager.page(rows, ({ createdAt, id }) => [createdAt, id]);
         const listed = orm
-          .select({ id: tags.templateId, layer: snapshotLayers.layerId })
+          .select({ id: tags.templateId, manifest: snapshots.manifest })
           .from(tags)
-          .innerJoin(snapshotLayers, eq(snapshotLayers.snapshotId, tags.snapshotId))
+          .innerJoin(snapshots, eq(snapshots.id, tags.snapshotId))
           .where(
             inArray(
               tags.templateId,
@@ -112,7 +135,8 @@ export class StoredBytes {
         yield page.items.map((row) => ({
           project: row.project ?? undefined,
           key: row.key ?? undefined,
-          layers: byTemplate.get(row.id)?.map(({ layer }) => layer) ?? [],
+          layers: byTemplate.get(row.id)?.flatMap(({ manifest }) => layersOf(manifest)) ?? [],
+          origins: byTemplate.get(row.id)?.flatMap(({ manifest }) => originsOf(manifest)) ?? [],
         }));
         nextToken = page.nextToken;
       } while (nextToken);
@@ -121,13 +145,13 @@ export class StoredBytes {
 
   private *sandboxes(project: string | undefined, exports: Map<string, string[]>): Generator<User[]> {
     const { orm } = this.parts.db;
-    const { id, snapshotId, run, settings } = sandboxes;
+    const { id, snapshotId, templateId, run, settings } = sandboxes;
     const position = sql<number>`${sandboxes}.rowid`;
     const owner = {
       project: sql<string | null>`${settings} ->> 'project'`,
       key: sql<string | null>`${settings} ->> 'key'`,
     };
-    const layersOf = (row: { id: string; snapshotId: string }): string[] => {
+    const capturedLayers = (row: { id: string; snapshotId: string }): string[] => {
       const steps = orm
         .select({ id: stepCaptures.snapshotId })
         .from(stepCaptures)
@@ -142,7 +166,7 @@ export class StoredBytes {
     };
     for (let after: number | undefined = 0; after !== undefined; ) {
       const rest = orm
-        .select({ position, id, snapshotId, run, ...owner })
+        .select({ position, id, snapshotId, templateId, run, ...owner })
         .from(sandboxes)
         .where(gt(position, after));
       const rows: ReturnType<typeof rest.all> = rest.orderBy(position).limit(STEP).all();
@@ -151,8 +175,9 @@ export class StoredBytes {
         .filter((row) => !project || row.project === project)
         .map((row) => {
           const disks = row.run ? [row.run.disk, ...row.run.drives.map(({ disk }) => disk)] : [];
-          const layers = [...layersOf(row), ...disks.flatMap((disk) => exports.get(disk) ?? [])];
-          return { project: row.project ?? undefined, key: row.key ?? undefined, sandboxId: row.id, layers };
+          const layers = [...capturedLayers(row), ...disks.flatMap((disk) => exports.get(disk) ?? [])];
+          const payer = { project: row.project ?? undefined, key: row.key ?? undefined };
+          return { ...payer, sandboxId: row.id, layers, origins: [row.templateId] };
         });
     }
   }

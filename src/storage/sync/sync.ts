@@ -3,13 +3,19 @@ import { kindOf, messageOf } from "../../base/errors.ts";
 import { repeat } from "../../base/repeat.ts";
 import type { SandboxRecord } from "../../db/schema.ts";
 import { isForeign } from "../block/source.ts";
-import { isDriveId } from "../catalog/drive-tags.ts";
-import { meanings, splitName } from "../catalog/names.ts";
-import { idsOf, type Tagged } from "../catalog/templates.ts";
-import { buildIdOf } from "../catalog/variant-tags.ts";
-import { Collector, DAY_MS } from "./collect.ts";
+import type { Tagged } from "../catalog/templates.ts";
+import { variantsIdsOf } from "../catalog/variant-tags.ts";
+import { borrow } from "./borrow.ts";
+import { Collector } from "./collect.ts";
+import { Evictor } from "./evict.ts";
+import { DAY_MS, Feed } from "./feed.ts";
+import { Follower } from "./follow.ts";
 import { Heartbeat } from "./heartbeat.ts";
-import { Prefix, tagKey } from "./objects.ts";
+import { Hosts, SILENT_MS } from "./hosts.ts";
+import { Indexer } from "./indexer.ts";
+import { Listing } from "./listing.ts";
+import { LookUps } from "./look-up.ts";
+import { Prefix, type TagObject, tagKey } from "./objects.ts";
 import { Outbox } from "./outbox.ts";
 import type { SyncParts } from "./parts.ts";
 import { Puller } from "./pull.ts";
@@ -25,7 +31,7 @@ const PULL_MS = 30_000;
 const PATIENCE_MS = 10_000;
 /** In grace periods. */
 const SWEEP_VARIANTS_EVERY = 12;
-const FILLED = "has read the store";
+const EVICT_REST_MS = 20;
 const TIDIED = "tidied the store at";
 
 /** Whether something would outlive this host. */
@@ -41,11 +47,18 @@ export class StoreSync implements AsyncDisposable {
   readonly locks: KeyedLock = new KeyedLock();
   readonly pusher: Pusher;
   readonly puller: Puller;
+  readonly lookUps: LookUps;
+  readonly listing: Listing;
   readonly recordedReads: RecordedReads;
   private readonly parts: SyncParts;
   private readonly stopping = new AbortController();
   private readonly outbox: Outbox;
   private readonly heartbeat: Heartbeat;
+  private readonly hosts: Hosts;
+  private readonly feed: Feed;
+  private readonly follower: Follower;
+  private readonly indexer: Indexer;
+  private readonly evictor: Evictor;
   private readonly collector: Collector;
   /** Nothing is written to, or concluded from, a store until it is known to be the right one. */
   private checked = false;
@@ -62,23 +75,39 @@ export class StoreSync implements AsyncDisposable {
     this.puller = new Puller(parts);
     this.recordedReads = new RecordedReads(parts);
     this.heartbeat = new Heartbeat(parts);
-    this.collector = new Collector(parts, this.puller, this.heartbeat, graceMs);
+    this.hosts = new Hosts(parts);
+    this.feed = new Feed(parts.objects, this.hosts);
+    this.follower = new Follower(parts, this.feed, this.puller);
+    this.indexer = new Indexer(parts, this.hosts);
+    this.evictor = new Evictor(parts, this.indexer);
+    const helpers = {
+      puller: this.puller,
+      indexer: this.indexer,
+      evictor: this.evictor,
+      isChecked: () => this.checked,
+    };
+    this.lookUps = new LookUps(parts.templates, helpers);
+    this.listing = new Listing(parts, helpers);
+    this.collector = new Collector(parts, this.hosts, this.feed, graceMs);
+    this.pusher.on("replaced", (before) => void this.pruneVariants(before).catch(() => undefined));
   }
 
   /** A store that is down stops nothing but uploads. `onLost` gets each sandbox that another host has recovered. */
-  async start(onLost: (id: string) => Promise<void>): Promise<void> {
-    const { syncState, log, signal } = this.parts;
-    const pull = async (): Promise<void> => {
-      for (const id of await this.puller.lostSandboxes()) await onLost(id);
-      await this.puller.pullTags();
-      syncState.establish(FILLED, "yes");
+  async start(onLost?: (id: string) => Promise<void>): Promise<void> {
+    const { syncState, templates, objects, log, signal } = this.parts;
+    const onRecovery = async (): Promise<void> => {
+      if (onLost) for (const id of await this.puller.lostSandboxes()) await onLost(id);
+    };
+    const follow = async (): Promise<void> => {
+      await this.hosts.refresh();
+      await this.follower.follow(onRecovery);
     };
     const first = async (): Promise<void> => {
       await this.join();
-      for (const id of await this.puller.lostSandboxes()) await onLost(id);
-      if (!syncState.fact(FILLED)) await pull();
+      await follow();
+      await this.indexer.open();
     };
-    await withDeadline(first(), PATIENCE_MS, `Reading ${this.parts.objects.store.url}`).catch((error: unknown) => {
+    await withDeadline(first(), PATIENCE_MS, `Reading ${objects.store.url}`).catch((error: unknown) => {
       if (!this.checked && kindOf(error) === "conflict") throw error;
       log.warn(`Going on without the store for now: ${messageOf(error)}`);
     });
@@ -87,49 +116,51 @@ export class StoreSync implements AsyncDisposable {
       repeat(ms, what, log, signal, () => (this.checked || always) && work());
     this.sweep().catch((error: unknown) => log.warn(`Cannot sweep: ${messageOf(error)}`));
     const often = this.graceMs / 4;
+    const isFirst = (): boolean => this.hosts.isFirst(Math.min(SILENT_MS, this.graceMs));
     every(POLL_MS, "start uploads", () => this.outbox.poll());
     every(Math.min(BEAT_MS, often), "reach the store", () => this.join(), true);
-    every(Math.min(PULL_MS, often), "read the store's catalog", pull);
-    every(often, "free layers in the store", () => this.collector.collect());
+    every(Math.min(PULL_MS, often), "read the store's changes", follow);
+    every(often, "free layers in the store", () => isFirst() && this.collector.collect());
+    every(Math.min(BEAT_MS, often), "drop copies of stored templates", async () => {
+      // Once no host of 0.1.0 is left. Any other host leaves this until someone asks for a list.
+      const upgraded = syncState.feedsSince > 0 && this.hosts.unfedUntil < Date.now();
+      if (upgraded && !this.indexer.isComplete) await this.indexer.catchUp();
+      while (!signal.aborted && this.evictor.evict()) await Bun.sleep(EVICT_REST_MS);
+    });
     every(SWEEP_VARIANTS_EVERY * this.graceMs, "remove the variants of builds that are gone", async () => {
       const before = Date.now() - this.graceMs;
-      await this.puller.pullTags();
-      await this.parts.templates.variants.sweep(before, signal);
+      await follow();
+      await templates.variants.sweep(before, signal);
     });
     every(this.graceMs, "tidy the store", async () => {
       // By the day, and not by this server's uptime, which may never be as long.
-      if (Date.now() - Number(syncState.establish(TIDIED, `${Date.now()}`)) < DAY_MS) return;
-      await this.collector.markStrays();
-      syncState.record(TIDIED, `${Date.now()}`);
+      const [now, last] = [Date.now(), Number(syncState.establish(TIDIED, `${Date.now()}`))];
+      if (now - last < DAY_MS) return;
+      if (isFirst()) {
+        // Each host counts its own days, so the one that does this goes back further than its last.
+        await this.collector.markStrays(last - 2 * DAY_MS, now - DAY_MS);
+        await this.feed.trim(signal);
+        await objects.store.tidy(new Date(now - DAY_MS));
+      }
+      syncState.record(TIDIED, `${now}`);
     });
   }
 
-  /** Looks in the store for a template, a tag, a drive or a build's variants that this host does not know yet. */
+  /** See `LookUps.lookUp`. It never fails. */
   async lookUp(reference: string): Promise<void> {
-    const { templates } = this.parts;
-    const { name, tag } = splitName(reference);
-    const known = templates.find(reference);
-    if (known && (!tag || templates.tags(known.id).some((each) => each.tag === tag || each.snapshotId === tag))) return;
-    const ids = buildIdOf(name) || isDriveId(name) ? [name] : idsOf(name);
-    if (!this.checked) return;
-    const pulls = ids.map((id) => this.puller.pullTags(id));
-    await withDeadline(Promise.all(pulls), PATIENCE_MS, "The store").catch(() => undefined);
+    await this.lookUps.lookUp(reference);
   }
 
   /** As `lookUp`, for a caller's reference. Returns what `Templates.locate` then makes of it. */
   async locate(reference: string, project: string | undefined): Promise<string> {
-    const { templates } = this.parts;
-    const located = templates.locate(reference, project);
-    await Promise.all(
-      (templates.find(located) ? [located] : meanings(reference, project)).map((each) => this.lookUp(each)),
-    );
-    return templates.locate(reference, project);
+    await this.lookUps.lookUpFor(reference, project);
+    return this.parts.templates.locate(reference, project);
   }
 
-  /** See `Collector.borrow`. Without an answer from the store, the stack is simply made again. */
+  /** Without an answer from the store, the stack is simply made again. */
   async borrow(key: string, pins: DisposableStack): Promise<string[] | undefined> {
     if (!this.checked) return undefined;
-    return withDeadline(this.collector.borrow(key, pins), PATIENCE_MS, "The store").catch(() => undefined);
+    return withDeadline(borrow(this.parts, this.heartbeat, key, pins), PATIENCE_MS, "The store").catch(() => undefined);
   }
 
   wasSent(layerId: string): boolean {
@@ -176,7 +207,8 @@ export class StoreSync implements AsyncDisposable {
 
   async space(): Promise<Space & { pendingUploads: number; storeError?: string }> {
     const pendingUploads = this.parts.syncState.pendingCount();
-    return { ...(await measureSpace(this.parts)), pendingUploads, storeError: this.outbox.failure() };
+    const whole = await this.listing.fetchAll();
+    return { ...(await measureSpace(this.parts, whole)), pendingUploads, storeError: this.outbox.failure() };
   }
 
   /** What is cut short is taken up again by the next server. */
@@ -190,6 +222,13 @@ export class StoreSync implements AsyncDisposable {
     const { snapshots, layers, syncState, signal } = this.parts;
     await snapshots.sweep(signal);
     if (!signal.aborted) layers.collect(syncState.unlistedUploads());
+  }
+
+  /** Other hosts may have made variants of a build that this one has just replaced or deleted. */
+  private async pruneVariants({ template, snapshot }: TagObject): Promise<void> {
+    if (template.kind !== "template") return;
+    for (const id of [template.id, ...variantsIdsOf(snapshot.id)]) await this.puller.pullTags(id);
+    this.parts.templates.variants.prune([snapshot.id]);
   }
 
   private async join(): Promise<void> {

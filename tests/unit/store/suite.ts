@@ -34,6 +34,16 @@ export function storeSuite(open) {
     expect([await other.get("a/b/c"), await keysBelow(other, "a/")]).toEqual([undefined, []]);
   });
 
+  test("lists in the order of keys, from anywhere", async () => {
+    const store = await open();
+    const keys = ["a/1/x", "a/10", "a/2/y.1", "a/2/y.2", "ab/z", "b"].map((key) => `order/${key}`);
+    for (const key of keys.toReversed()) await store.put(key, Buffer.from(key));
+    for (const after of [undefined, ...keys, ...["a/1~", "a/2/", "a/2/y", "a/3", "c"].map((key) => `order/${key}`)]) {
+      const listed = await Array.fromAsync(store.list("order/", after), ({ key }) => key);
+      expect([after, listed]).toEqual([after, keys.filter((key) => key > (after ?? ""))]);
+    }
+  });
+
   test("keeps empty objects", async () => {
     const store = await open();
     await store.put("empty/bytes", Buffer.alloc(0));

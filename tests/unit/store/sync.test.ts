@@ -1,79 +1,36 @@
-/** Real databases and a real folder store. The wrapper around the store is a stand-in that injects faults. */
 import { expect, test } from "bun:test";
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import * as fc from "fast-check";
-import { KeyedLock } from "../../../src/base/async.ts";
-import { SandboxRecords } from "../../../src/sandbox/records.ts";
-import { openStore } from "../../../src/storage/store/open.ts";
-import { Objects, Prefix } from "../../../src/storage/sync/objects.ts";
-import { Puller } from "../../../src/storage/sync/pull.ts";
-import { Pusher } from "../../../src/storage/sync/push.ts";
-import { SyncState } from "../../../src/storage/sync/state.ts";
-import { RUN, runningRecord, scratchCatalog } from "../catalog.ts";
+import { Prefix } from "../../../src/storage/sync/objects.ts";
+import { RUN, runningRecord } from "../catalog.ts";
+import { listed, openHosts } from "./hosts.ts";
 
 const SEEDED = { seed: 1, numRuns: 30 };
 const faults = fc.constantFrom(undefined, undefined, "request lost", "answer lost");
 
-class FaultyObjects extends Objects {
-  fault;
-  write = (key, value) => this.attempt(() => super.write(key, value));
-  delete = (key) => this.attempt(() => super.delete(key));
-
-  async attempt(request) {
-    if (this.fault !== "request lost") await request();
-    if (this.fault) throw new Error(this.fault);
-  }
-}
-
-async function openHosts(count) {
-  const folder = mkdtempSync(join(tmpdir(), "sync"));
-  const owned = new AsyncDisposableStack();
-  owned.defer(() => rmSync(folder, { recursive: true }));
-  const hosts = [];
-  while (hosts.length < count) {
-    const catalog = owned.use(scratchCatalog());
-    const syncState = new SyncState(catalog.db);
-    const { hostId } = syncState;
-    const objects = new FaultyObjects(await openStore(folder, {}, { writer: hostId }));
-    const coordinator = { checkWritable() {}, release() {} };
-    const records = new SandboxRecords(catalog.db, catalog.snapshots, coordinator);
-    const { signal } = new AbortController();
-    const parts = { ...catalog, syncState, hostId, objects, records, coordinator, signal, locks: new KeyedLock() };
-    const [pusher, puller] = [new Pusher(parts), new Puller(parts)];
-    const push = async (fault) => {
-      objects.fault = fault;
-      const expected = (error) => expect(error.message).toBe(fault);
-      await Promise.all(syncState.pending().map(({ key }) => pusher.push(key).catch(expected)));
-    };
-    hosts.push({ ...parts, push, pull: () => puller.pullTags() });
-  }
-  return Object.assign(owned, { hosts });
-}
-
-function tagsOf({ templates }) {
-  const all = templates.all("template").flatMap(({ template }) => {
-    return templates.tags(template.id).map(({ tag, snapshotId }) => [`${template.name}:${tag}`, snapshotId]);
-  });
+async function tagsOf(host) {
+  const all = (await listed(host, "template")).flatMap(({ id, name }) =>
+    host.templates.tags(id).map(({ tag, snapshotId }) => [`${name}:${tag}`, snapshotId]),
+  );
   return Object.fromEntries(all);
 }
 
 const tagSteps = fc.array(
   fc.record({
-    action: fc.constantFrom("publish", "publish", "untag", "push", "pull"),
+    action: fc.constantFrom("publish", "publish", "untag", "push", "pull", "look up"),
     host: fc.nat(1),
     name: fc.constantFrom("one", "two"),
     tag: fc.constantFrom("default", "next"),
     fault: faults,
+    spared: fc.nat(4),
   }),
   { maxLength: 20, size: "max" },
 );
 
 /** Returns the snapshot that the tag now has, if the step changed it. */
-async function take(host, { action, name, tag, fault }) {
+async function take(host, { action, name, tag, fault, spared }) {
   const template = host.templates.find(name);
-  if (action === "push") await host.push(fault);
+  if (action === "push") await host.push(fault, spared);
+  if (action === "look up") await host.lookUps.lookUp(name);
   if (action === "pull") await host.pull();
   if (action === "untag" && template) await host.templates.untag(template, [tag]);
   if (action !== "publish") return undefined;
@@ -94,8 +51,8 @@ test("hosts that change the same tags agree once each has pushed and pulled, wha
     const [first, second, newcomer] = cluster.hosts;
     for (const step of steps) await take(cluster.hosts[step.host], step);
     await settle(cluster.hosts);
-    expect(tagsOf(second)).toEqual(tagsOf(first));
-    expect(tagsOf(newcomer)).toEqual(tagsOf(first));
+    expect(await tagsOf(second)).toEqual(await tagsOf(first));
+    expect(await tagsOf(newcomer)).toEqual(await tagsOf(first));
   });
   await fc.assert(property, SEEDED);
 }, 60_000);
@@ -111,7 +68,7 @@ test("no pull and no fault loses the last change to a tag that one host writes",
       if (step.action === "untag") delete expected[`${name}:${step.tag}`];
     }
     await settle(cluster.hosts);
-    expect(cluster.hosts.map(tagsOf)).toEqual([expected, expected]);
+    expect(await Promise.all(cluster.hosts.map(tagsOf))).toEqual([expected, expected]);
   });
   await fc.assert(property, SEEDED);
 }, 60_000);

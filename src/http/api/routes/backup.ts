@@ -20,6 +20,7 @@ export function backupRoutes(parts: RestoreParts & BackupParts & ApiParts<"log">
       async ({ request }) => {
         const key = serverKeyOf(request);
         const headers = { "content-type": "application/octet-stream", "cache-control": "no-store" };
+        await parts.storeSync.listing.fetchAll();
         return new Response(await lock.run(() => takeBackup(parts, key)), { headers });
       },
       { detail: { summary: "A backup of this node's templates, snapshots, volumes, sandboxes and keys" } },

@@ -25,10 +25,10 @@ export function snapshotRoutes(node: ApiParts<"sandboxes" | "templates"> & Views
     )
     .get(
       "/snapshots",
-      ({ query, set, request }) => {
+      async ({ query, set, request }) => {
         const project = projectOf(request);
         const id = query.name && (templates.find(templates.locate(query.name, project))?.id ?? query.name);
-        const page = templates.list(
+        const page = await node.storeSync.listing.page(
           "snapshot",
           { sandboxId: query.sandboxID, id, idPrefix: query.idPrefix, project },
           query,

@@ -1,9 +1,8 @@
 import { Type } from "@sinclair/typebox";
-import { everyPage } from "../../../db/page.ts";
 import { checkName, checkTag, splitName } from "../../../storage/catalog/names.ts";
 import type { Tagged } from "../../../storage/catalog/templates.ts";
 import { projectOf } from "../callers.ts";
-import { jsonList } from "../json-list.ts";
+import { jsonPages } from "../json-list.ts";
 import type { ApiParts } from "../parts.ts";
 import { routes } from "../rules.ts";
 import { PageQuery } from "../schemas/common.ts";
@@ -28,6 +27,7 @@ function tagsOf(given: string[]): string[] {
 
 export function templateRoutes(node: ApiParts<"base"> & TemplateViewsParts) {
   const { templates, base } = node;
+  const { listing } = node.storeSync;
   const viewsFor = (request: Request): TemplateViews => new TemplateViews(node, projectOf(request));
   const seen = (reference: string, request: Request): string => templates.locate(reference, projectOf(request));
   const own = (reference: string, request: Request): string => templates.locateOwn(reference, projectOf(request));
@@ -46,8 +46,8 @@ export function templateRoutes(node: ApiParts<"base"> & TemplateViewsParts) {
     .guard({ auth: "key", placement: "template" })
     .get(
       "/v2/templates",
-      ({ query, set, request }) =>
-        paged(templates.list("template", { project: projectOf(request) }, query), set).map((tagged) =>
+      async ({ query, set, request }) =>
+        paged(await listing.page("template", { project: projectOf(request) }, query), set).map((tagged) =>
           viewsFor(request).listed(tagged),
         ),
       {
@@ -59,11 +59,10 @@ export function templateRoutes(node: ApiParts<"base"> & TemplateViewsParts) {
     )
     .get(
       "/templates",
-      ({ request }) =>
-        jsonList(
-          everyPage((page) => templates.list("template", { project: projectOf(request) }, page)),
-          (tagged) => viewsFor(request).listed(tagged),
-        ),
+      ({ request }) => {
+        const views = viewsFor(request);
+        return jsonPages(listing.pages("template", { project: projectOf(request) }), (tagged) => views.listed(tagged));
+      },
       {
         response: Type.Array(ListedTemplate),
         placement: "all templates",

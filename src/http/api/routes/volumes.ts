@@ -5,7 +5,7 @@ import { callerOf, projectOf } from "../callers.ts";
 import type { ApiParts } from "../parts.ts";
 import { routes } from "../rules.ts";
 import * as schema from "../schemas/volumes.ts";
-import { noContent } from "../views.ts";
+import { noContent, paged } from "../views.ts";
 
 export function volumeRoutes({
   volumes: catalog,
@@ -33,10 +33,14 @@ export function volumeRoutes({
         detail: { summary: "Create an empty volume" },
       },
     )
-    .get("/volumes", ({ request }) => catalog.all(projectOf(request)).map(listed(projectOf(request))), {
-      response: Type.Array(schema.ListedVolume),
-      detail: { summary: "List volumes" },
-    })
+    .get(
+      "/volumes",
+      async ({ request, set }) => paged(await catalog.all(projectOf(request)), set).map(listed(projectOf(request))),
+      {
+        response: Type.Array(schema.ListedVolume),
+        detail: { summary: "List volumes" },
+      },
+    )
     .get("/volumes/:id", ({ params, request }) => view(catalog.get(params.id, projectOf(request))), {
       response: schema.Volume,
       detail: { summary: "Describe a volume" },

@@ -10,6 +10,7 @@ export const Space = Type.Object({
   cache: Type.Object({ bytes: Type.Number(), limit: Type.Number(), fetchedBytes: Type.Number() }),
   disks: Type.Object({ export: Type.String(), cachedBytes: Type.Number({ description: "In the host's memory" }) }),
   store: Type.Object({ url: Type.String(), bytes: Type.Number(), deletingBytes: Type.Number() }),
+  partial: Type.Optional(Type.Boolean({ description: "The store is too large to measure, and has more than this" })),
   pendingUploads: Type.Integer(),
   storeError: Durability.storeError,
   users: Type.Array(

@@ -102,13 +102,14 @@ export class S3Store implements Store {
     );
   }
 
-  async *list(prefix: string): AsyncIterable<StoredObject> {
+  async *list(prefix: string, after?: string): AsyncIterable<StoredObject> {
     const { bucket: Bucket, prefix: root } = this.settings;
     let ContinuationToken: string | undefined;
     do {
       const page = await this.call("list", prefix, () =>
         this.bucket.request(async ({ send }) => {
-          const input = { Bucket, Prefix: root + checkPrefix(prefix), ContinuationToken };
+          const StartAfter = after && !ContinuationToken ? root + after : undefined;
+          const input = { Bucket, Prefix: root + checkPrefix(prefix), ContinuationToken, StartAfter };
           const reply = await send(new ListObjectsV2Command(input));
           // A listing that is taken for complete, and is not, makes objects look unused.
           if (reply.Name === Bucket && (!reply.IsTruncated || reply.NextContinuationToken)) return reply;
