@@ -72,7 +72,7 @@ test("an empty disk of 64 GiB takes under 512 KiB", async () => {
 });
 
 test("the built-in image has a shell and a user, and always converts to the same bytes", async () => {
-  await buildBaseImage();
+  await buildBaseImage(NATIVE);
   const image = await builtinImage();
   const disk = await disks.convert(image, { sizeBytes: 2 ** 24 });
   expect(image.config).toMatchObject({ user: "user", workdir: "/home/user" });
