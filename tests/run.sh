@@ -49,6 +49,7 @@ case "$mode" in
     install_packages_quietly podman runc containernetworking-plugins git openssl fio
     if [ -n "${AENV_TEST_THOROUGH:-}" ] && [ "$(uname -m)" = x86_64 ]; then
       flock package.json install/bootstrap.sh --arch arm64
+      flock package.json bun run --silent build --arch arm64
       install_packages qemu-system-arm
     fi
     bun tests/support/prepare.ts "$mode"

@@ -2,7 +2,7 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { AenvError, messageOf } from "../base/errors.ts";
 import { candidateVmms } from "../vm/vmm/select.ts";
-import { describeVmm, type Vmm } from "../vm/vmm/vmm.ts";
+import { describeVmm, isOnPvm, type Vmm } from "../vm/vmm/vmm.ts";
 import { type ProbeParts, probe } from "./probe.ts";
 
 /** The best VMM that works. The choice is remembered while sandboxes run, since they must be adopted by the same one. */
@@ -23,7 +23,8 @@ export async function chooseVmm(parts: ProbeParts): Promise<Vmm> {
     }
   }
   if (!chosen) {
-    const next = "It must have virtio-mmio, virtio-blk, virtio-net, ext4 and cgroup2 built in";
+    const pvm = vmms.some(({ identity }) => isOnPvm(identity)) ? "CONFIG_PVM_GUEST, " : "";
+    const next = `It must have ${pvm}virtio-mmio, virtio-blk, virtio-net, ext4 and cgroup2 built in`;
     throw new AenvError(
       "invalid",
       `AENV_KERNEL names ${kernel}, which no VMM can run here: ${passedOver.join("; ")}. ${next}`,

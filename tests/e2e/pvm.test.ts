@@ -8,6 +8,7 @@ import { localHost, sh } from "../support/host.ts";
 import { manifestOf } from "../support/hosts.ts";
 import { create, cycle, fork, PATIENT, run } from "../support/sandbox.ts";
 import { useServer } from "../support/server.ts";
+import { TestServer } from "../support/test-server.ts";
 import { ON_FIRECRACKER } from "../support/vmm.ts";
 
 const MiB = 2 ** 20;
@@ -46,6 +47,15 @@ describe.skipIf(!ON_FIRECRACKER)(
       expect(await sizeOf(manifestOf(server, "adopted"))).toBeLessThan(32 * MiB);
       expect(await run(await create("adopted"), "cat /dev/shm/note")).toBe("first\nadopted");
       expect(server.log).not.toContain("set back the guest's clocks");
+    });
+
+    test("a kernel that Firecracker cannot boot stops a server that may not emulate, with the cause", async () => {
+      const host = await localHost();
+      const kernel = `${host.home}/cut-short`;
+      await Bun.write(kernel, await Bun.file(guestKernel().bootable).slice(0, 4096).bytes());
+      const other = new TestServer({ AENV_VMM: "firecracker", AENV_KERNEL: kernel });
+      await expect(other.start(host)).rejects.toThrow(/on PVM failed: Firecracker refused .*kernel.*CONFIG_PVM_GUEST/i);
+      await host.close();
     });
   },
 );
