@@ -19,7 +19,10 @@ export async function debrisOf(server) {
     layer: [...(await server.layers()).keys()].filter((id) => !listed.has(id)),
     "stored layer": list(join(server.home, "store/v1/layers")).filter((id) => !listed.has(id) && !doomed.has(id)),
     upload: list(join(server.home, "store/~partial")),
-    "partial file": [...new Bun.Glob("**/*.partial").scanSync(server.home)],
+    // The store's folders come and go during the search.
+    "partial file": (await server.host.sh('find "$1" -name "*.partial" 2>/dev/null || true', server.home))
+      .split("\n")
+      .filter(Boolean),
     VMM: await server.vmmPids(),
     run: list(join(server.runtime, "runs")).slice((await server.vmmPids({ spare: true })).length),
   };

@@ -1,7 +1,7 @@
 /** What keeps an old state of a volume from replacing a later one. */
 import { expect, test } from "bun:test";
 import { SyncState } from "../../../src/storage/sync/state.ts";
-import { ALL_HERE } from "../../../src/volume/homes.ts";
+import { allHere } from "../../../src/volume/homes.ts";
 import { templateOf, Volumes } from "../../../src/volume/volumes.ts";
 import { scratchCatalog } from "../catalog.ts";
 
@@ -31,7 +31,7 @@ test("a lost node's late upload does not count, however many saves it has, and i
   expect(volumes.get(ID)).toMatchObject({ revision: 3, epoch: 1, token: "token" });
   await volumes.dropFormerTags(ID);
   expect(catalog.templates.tags(templateOf(ID)).map(({ tag }) => tag)).toEqual([expect.stringMatching(/^epoch-1-/)]);
-  expect(volumes.all()).toHaveLength(1);
+  expect(catalog.templates.all("volume")).toHaveLength(1);
 });
 
 test("a save by 0.1.0, which knows no epochs, counts if it is a later one", async () => {
@@ -47,7 +47,7 @@ test("a save by 0.1.0, which knows no epochs, counts if it is a later one", asyn
 test.each([true, false])("compaction uploads a volume only from its home (at home: %p)", async (isHome) => {
   await using catalog = scratchCatalog();
   const { volumes, pull } = open(catalog);
-  volumes.homes = { ...ALL_HERE, isHere: () => isHome };
+  volumes.homes = { ...allHere(async () => {}), isHere: () => isHome };
   pull("default", { revision: 2, epoch: 0 }, ["empty", "first", "second"]);
   volumes.sparingCopies(() => catalog.snapshots.applyMerge({ run: ["first", "second"], merged: "both" }));
   expect([volumes.get(ID).layers, volumes.unstored(ID).length]).toEqual([["empty", "both"], isHome ? 1 : 0]);
