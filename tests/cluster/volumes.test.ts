@@ -6,7 +6,7 @@ import { Database } from "bun:sqlite";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "bun:test";
 import { join } from "node:path";
 import { Peers } from "../../src/cluster/peers.ts";
-import { VolumeNode } from "../../src/cluster/volumes.ts";
+import { VolumeHomes } from "../../src/cluster/volumes.ts";
 import { standInHost } from "../stand-in/host.ts";
 import { noCluster, startCluster } from "../support/cluster.ts";
 import { noEtcd, startEtcd } from "../support/etcd.ts";
@@ -38,13 +38,13 @@ test.skipIf(noEtcd)(`a sweep removes only the keys that nobody needs${noEtcd ? `
   const mirror = mirrorOf({ unstored: { node: "lost" }, stored: { node: "lost" }, running: { node: "living" } });
   const nodes = mirrorOf({ living: { createOptions: true } });
   const asked = [];
-  await new VolumeNode({
+  await new VolumeHomes({
     self: "sweeper",
     etcd,
     membership: { nodes, canDeclareLosses: true, held: { key: "nodes/sweeper", lease } },
     owners: { mirror, isReleased: () => false },
     peers: { call: async (node, _, order) => asked.push([node, order]) },
-    node: { sandboxes: { mounts: { volumes: {} } }, takeover: { stored: async (id) => id === "stored" } },
+    node: { mounts: { volumes: {} }, takeover: { stored: async (id) => id === "stored" } },
   }).sweep();
   const left = (await etcd.list("volumes/")).entries.map(({ key }) => key.split("/")[1]);
   expect(left).toEqual(["deletedWriter", "movedWriter", "storedWriter", "written"]);
