@@ -1,3 +1,4 @@
+import { isOutage } from "../../base/errors.ts";
 import { type HostObject, inBatches, type ListedObject, Prefix } from "./objects.ts";
 import type { SyncParts } from "./parts.ts";
 
@@ -17,11 +18,14 @@ export class Hosts {
   async refresh(): Promise<Host[]> {
     const { objects } = this.parts;
     const hosts: Host[] = [];
+    // One that is damaged counts as an old host's, which is the careful guess.
+    const read = (key: string): Promise<HostObject | undefined> =>
+      objects.read<HostObject>(key).catch((error: unknown) => (isOutage(error) ? Promise.reject(error) : undefined));
     const describe = async (listed: ListedObject): Promise<Host> => {
       const before = this.known.get(listed.name);
       // A host is never downgraded.
       const settled = before && (before.feedsSince !== undefined || before.version === listed.version);
-      return { ...listed, feedsSince: (settled ? before : await objects.read<HostObject>(listed.key))?.feedsSince };
+      return { ...listed, feedsSince: (settled ? before : await read(listed.key))?.feedsSince };
     };
     for await (const batch of inBatches(objects.list(Prefix.hosts)))
       hosts.push(...(await Promise.all(batch.map(describe))));
