@@ -5,17 +5,19 @@ import { Etcd } from "../../src/cluster/etcd/etcd.ts";
 import { EtcdGateway } from "../../src/cluster/etcd/gateway.ts";
 import { condaProgram } from "./conda.ts";
 import { freePort, requireIsolation, sh } from "./host.ts";
+import { newestEtcd } from "./newest-etcd.ts";
 import { eventually } from "./test-server.ts";
 
-const PROGRAM = condaProgram("etcd", "etcd");
+const find = (program) => newestEtcd(program) ?? condaProgram(program, "etcd");
+const PROGRAM = find("etcd");
 
 /** Why the tests that need etcd cannot run, if they cannot. */
 export const noEtcd = PROGRAM ? undefined : "needs etcd on the PATH, or micromamba to install it";
 
 /** Three real members. */
-export function startEtcdMembers() {
+export function startEtcdMembers(address = undefined) {
   const peers = Object.fromEntries(["a", "b", "c"].map((name) => [name, `http://127.0.0.1:${freePort()}`]));
-  return Promise.all(Object.keys(peers).map((name) => startEtcd({ name, peers })));
+  return Promise.all(Object.keys(peers).map((name) => startEtcd({ address, name, peers })));
 }
 
 /** A real etcd, by default of one member. With `tls`, PEM files by the names `ca`, `cert` and `key`, it wants client certificates. */
@@ -59,13 +61,12 @@ export async function startEtcd({
     signal: (signal) => child.kill(signal),
     /** Takes a snapshot, and returns what restores it, as an operator would. */
     async snapshot() {
-      const etcdctl = (...args) =>
-        sh('"$@"', condaProgram("etcdctl", "etcd"), "snapshot", ...args, join(folder, "saved"));
-      await etcdctl("save", `--endpoints=${url}`);
+      const call = (program, ...args) => sh('"$@"', program, "snapshot", ...args, join(folder, "saved"));
+      await call(find("etcdctl"), "save", `--endpoints=${url}`);
       const member = ["name", "data-dir", "initial-advertise-peer-urls", "initial-cluster"];
       return async () => {
         await etcd.kill().then(etcd.wipe);
-        await etcdctl("restore", ...member.map((flag) => `--${flag}=${flags[flag]}`));
+        await call(find("etcdutl") ?? find("etcdctl"), "restore", ...member.map((flag) => `--${flag}=${flags[flag]}`));
         await etcd.start();
       };
     },
