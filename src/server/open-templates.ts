@@ -51,7 +51,10 @@ export function openTemplates({ shim, home, config, log }: Basics, core: Buildin
     return core.quotas.reserve(owner.project, id, { builds: 1 });
   });
   const lookUp = (reference: string): Promise<void> => storeSync.lookUp(reference);
-  const onDemand = new OnDemand({ templates, builds, images, imageMetadataKey, lookUp });
+  // The API has just looked for what a create names.
+  const lookUpOnce = async (name: string): Promise<void> =>
+    void (await storeSync.lookUps.lookUp(name, { trustAbsence: true }));
+  const onDemand = new OnDemand({ templates, builds, images, imageMetadataKey, lookUp: lookUpOnce });
   const lookUpHidden = (id: string): Promise<void> => coordinator.awaitUploads(id).then(() => lookUp(id));
   const retentionMs = config.driveRetention * 1000;
   const driveImages = new DriveImages({ ...parts, images, vmm, retentionMs, lookUp: lookUpHidden });

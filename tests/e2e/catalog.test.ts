@@ -4,7 +4,7 @@ import { catalogStore } from "../stand-in/catalog-store.ts";
 import { standInHost } from "../stand-in/host.ts";
 import { allStored } from "../support/hosts.ts";
 import { noS3, startS3 } from "../support/s3.ts";
-import { TestServer } from "../support/test-server.ts";
+import { eventually, TestServer } from "../support/test-server.ts";
 
 const COUNT = 50_000;
 
@@ -45,6 +45,20 @@ describe.skipIf(Boolean(noS3))(`a new host on a large catalog${noS3 ? `: ${noS3}
     expect(await status("GET", "/templates/aliases/TASK-8")).toBe(200);
     expect(await status("GET", `/templates/task-${COUNT}`)).toBe(404);
     expect(await status("POST", "/v3/templates", { name: "model" })).toBe(409);
+    const { templateID, buildID } = (await server.api("POST", "/v3/templates", { name: "staged" })).body;
+    const stages = [{ name: "first", fromTemplate: "task-10", steps: [] }];
+    await server.api("POST", `/v2/templates/${templateID}/builds/${buildID}`, {
+      stages,
+      fromStage: "first",
+      steps: [],
+    });
+    const ended = async () => {
+      const { body } = await server.api("GET", `/templates/${templateID}/builds/${buildID}/status`);
+      return /ready|error/.test(body.status) && body;
+    };
+    expect((await eventually(ended)).logs[0]).toContain("Using the template task-10");
+    await server.api("DELETE", "/templates/staged");
+    await allStored(server);
     expect(await status("POST", "/volumes", { name: "data" })).toBe(409);
   });
 

@@ -16,6 +16,7 @@ const STEP = 200;
 /** Drops this host's copies of stored templates and snapshots, in the order of their arrival, but for those in use. */
 export class Evictor {
   private readonly used: LRUCache<string, true>;
+  private readonly kept = new Set<Set<string>>();
   /** Rows up to this one were spared, and get their next look when the others have had theirs. */
   private after = 0;
 
@@ -29,6 +30,13 @@ export class Evictor {
 
   noteUse(templateId: string): void {
     this.used.set(templateId, true);
+  }
+
+  /** Whatever is added to the result stays until that is disposed. */
+  keep(): Set<string> & Disposable {
+    const ids = new Set<string>();
+    this.kept.add(ids);
+    return Object.assign(ids, { [Symbol.dispose]: () => void this.kept.delete(ids) });
   }
 
   /** False once there is no more to do for now. */
@@ -52,8 +60,9 @@ export class Evictor {
       .limit(Math.min(excess, STEP))
       .all();
     this.after = rows.at(-1)?.position ?? 0;
+    const inUse = (id: string): boolean => this.used.has(id) || this.kept.values().some((ids) => ids.has(id));
     db.transaction(() => {
-      for (const { id, name } of rows) if (name !== BASE_TEMPLATE && !this.used.has(id)) this.drop(id);
+      for (const { id, name } of rows) if (name !== BASE_TEMPLATE && !inUse(id)) this.drop(id);
     });
     return rows.length > 0;
   }

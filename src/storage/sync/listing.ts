@@ -16,6 +16,15 @@ const PATIENCE_MS = 10_000;
 const MAX_PREFIXED = 1000;
 const KINDS = ["template", "volume", "snapshot"] as const;
 
+/** What one page needs. */
+interface Span {
+  count: number;
+  /** The time of the last item before it. */
+  from?: number;
+  /** The IDs that must not be evicted before it is read. */
+  kept: Set<string>;
+}
+
 export interface ListedPage extends Page<Tagged> {
   /** False if the store may have more that belong on it. */
   complete: boolean;
@@ -36,7 +45,8 @@ export class Listing {
   async page(kind: Template["kind"], filter: TemplateFilter, request: PageRequest): Promise<ListedPage> {
     const from = parsePageToken(request.nextToken)?.time;
     this.helpers.evictor.evict();
-    const fetching = this.fetch(kind, filter, (request.limit ?? MAX_PAGE) + 1, from);
+    using kept = this.helpers.evictor.keep();
+    const fetching = this.fetch(kind, filter, { count: (request.limit ?? MAX_PAGE) + 1, from, kept });
     const complete = await withDeadline(fetching, 2 * PATIENCE_MS, "The store").catch(() => false);
     return { ...this.parts.templates.list(kind, filter, request), complete };
   }
@@ -69,15 +79,15 @@ export class Listing {
     return indexed;
   }
 
-  private async fetch(kind: Template["kind"], filter: TemplateFilter, count: number, from?: number): Promise<boolean> {
+  private async fetch(kind: Template["kind"], filter: TemplateFilter, span: Span): Promise<boolean> {
     const { id, idPrefix, sandboxId, project } = filter;
     if (id || (sandboxId && !isId(sandboxId))) return true;
     if (!this.helpers.isChecked()) return false;
-    if (idPrefix) return this.fetchPrefixed(idPrefix);
+    if (idPrefix) return this.fetchPrefixed(idPrefix, span.kept);
     const visible = project ? [Scope.project(project), Scope.public] : [Scope.all];
     const indexed = await this.awaitIndex();
     const scopes = sandboxId ? [Scope.sandbox(sandboxId)] : visible;
-    await allFinished(scopes.map((scope) => this.fetchFirst(this.index.entries(kind, scope, from), count, from)));
+    await allFinished(scopes.map((scope) => this.fetchFirst(this.index.entries(kind, scope, span.from), span)));
     return indexed;
   }
 
@@ -92,7 +102,7 @@ export class Listing {
   }
 
   /** Those of one time are in another order here than in a list, so it takes all of the first's and the last's. */
-  private async fetchFirst(entries: AsyncGenerator<IndexEntry>, count: number, from?: number): Promise<void> {
+  private async fetchFirst(entries: AsyncGenerator<IndexEntry>, { count, from, kept }: Span): Promise<void> {
     let [missing, batch]: [number, IndexEntry[]] = [count, []];
     for await (const entry of entries) {
       if (batch.length >= missing && entry.createdAt !== batch.at(-1)?.createdAt) {
@@ -101,6 +111,7 @@ export class Listing {
         batch = [];
       }
       batch.push(entry);
+      kept.add(entry.templateId);
     }
     await this.fetchEntries(batch);
   }
@@ -124,9 +135,8 @@ export class Listing {
     return right;
   }
 
-  private async fetchPrefixed(idPrefix: string): Promise<boolean> {
+  private async fetchPrefixed(idPrefix: string, ids: Set<string>): Promise<boolean> {
     const { objects, templates } = this.parts;
-    const ids = new Set<string>();
     const justBefore = `${idPrefix.slice(0, -1)}${String.fromCharCode(idPrefix.charCodeAt(idPrefix.length - 1) - 1)}~`;
     for await (const { key, name } of /^[a-z0-9]+$/.test(idPrefix) ? objects.list(Prefix.tags, justBefore) : []) {
       if (name < idPrefix) continue;

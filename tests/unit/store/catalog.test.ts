@@ -107,6 +107,20 @@ test("a page fetches only its own templates", async () => {
   expect(held(reader)).toEqual(["task-29", "task-28", "task-27", "task-26"]);
 });
 
+test("a page lacks nothing that the host evicts while it is being fetched", async () => {
+  await using cluster = await openHosts(2, { held: 1 });
+  const [maker, reader] = cluster.hosts;
+  for (const name of ["a", "b", "c"]) publish(maker, name);
+  await maker.push();
+  await reader.puller.pullTags(templateIdOf("a"));
+  const { pullTags } = reader.puller;
+  reader.puller.pullTags = async (id) => {
+    await pullTags.call(reader.puller, id);
+    while (reader.evictor.evict());
+  };
+  expect((await listed(reader, "template")).map(({ name }) => name).sort()).toEqual(["a", "b", "c"]);
+});
+
 test("a host drops its copies beyond its limit, but not what is unstored, in use or metered, and the store never hears", async () => {
   await using cluster = await openHosts(1, { held: 3 });
   const [host] = cluster.hosts;

@@ -33,11 +33,13 @@ export const RequestedBuild = Type.Object({
 });
 export type RequestedBuild = Static<typeof RequestedBuild>;
 
+export const MAX_STAGES = 100;
+
 export const StartBuild = Type.Object({
   ...StageFields,
   stages: Type.Optional(
     Type.Array(Stage, {
-      maxItems: 100,
+      maxItems: MAX_STAGES,
       description:
         "The stages before the last, which is this object itself. Only those that it needs are built. " +
         "Steps are numbered from 1 through all stages, in order",
