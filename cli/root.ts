@@ -53,6 +53,7 @@ export const root: CommandDef = {
     project: lazy(() => import("./commands/project.ts")),
     usage: lazy(() => import("./commands/usage.ts")),
     bench: lazy(() => import("./commands/bench.ts")),
+    console: lazy(() => import("./commands/console.ts")),
     top: lazy(() => import("./commands/top.ts")),
     nodes: lazy(() => import("./commands/nodes.ts")),
     df: lazy(() => import("./commands/df.ts")),

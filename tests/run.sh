@@ -5,6 +5,8 @@
 #   lint             lint and types
 #   test ARGS...     `bun test ARGS...`
 #   bench [ARGS...]  the benchmarks
+#   screenshots [FOLDER]
+#                    the README's picture of the console, or every screen
 #   firecracker [FILES...] [-t NAME]
 #                    the suites that depend on the VMM, or these files, on Firecracker with ublk and the jailer
 #   firecracker bench [ARGS...]
@@ -18,6 +20,7 @@ export PATH="/usr/local/bin:$PATH:/usr/sbin:/sbin"
 lint() {
   bun x biome ci --colors=off .
   bun x tsc
+  bun x tsc -p src/console
   shellcheck -x install/*.sh install/docker/*.sh tests/*.sh tests/lint/*.sh src/template/*.sh src/template/*/*.sh .ci/run
   tests/lint/python.sh
 }
@@ -27,8 +30,8 @@ run_tests=(tests/isolated.sh bun test --timeout 300000)
 mode=${1:-all}
 [ $# = 0 ] || shift
 case "$mode" in
-  all | fast | lint | test | bench | firecracker) ;;
-  *) fail "Usage: tests/run.sh [fast | lint | test ARGS... | bench [ARGS...] | firecracker [FILES...] [-t NAME] | firecracker bench [ARGS...]]" ;;
+  all | fast | lint | test | bench | screenshots | firecracker) ;;
+  *) fail "Usage: tests/run.sh [fast | lint | test ARGS... | bench [ARGS...] | screenshots [FOLDER] | firecracker [FILES...] [-t NAME] | firecracker bench [ARGS...]]" ;;
 esac
 
 require_root
@@ -46,7 +49,7 @@ case "$mode" in
 esac
 case "$mode" in
   all | test)
-    install_packages_quietly podman runc containernetworking-plugins git openssl fio
+    install_packages_quietly podman runc containernetworking-plugins git openssl fio chromium fonts-inter
     if [ -n "${AENV_TEST_THOROUGH:-}" ] && [ "$(uname -m)" = x86_64 ]; then
       flock package.json install/bootstrap.sh --arch arm64
       flock package.json bun run --silent build --arch arm64
@@ -58,8 +61,9 @@ case "$mode" in
     install_packages_quietly git openssl
     bun tests/support/prepare.ts "$mode"
     ;;
+  screenshots) install_packages_quietly chromium fonts-inter ;;
   bench)
-    install_packages_quietly fio qemu-utils qemu-system-common
+    install_packages_quietly chromium fio qemu-utils qemu-system-common
     for needed in cluster s3; do bun tests/support/prepare.ts "prepare-$needed.ts"; done
     bun -e 'import { prepareDebianImage } from "./tests/support/debian-image.ts"; prepareDebianImage()'
     ;;
@@ -71,5 +75,6 @@ case "$mode" in
   firecracker) bun tests/firecracker.ts "$@" ;;
   fast) "${run_tests[@]}" tests/unit tests/e2e/lifecycle.test.ts ;;
   test) "${run_tests[@]}" "$@" ;;
+  screenshots) tests/isolated.sh bun tests/console/screenshots.ts "$@" ;;
   bench) tests/isolated.sh bun tests/bench/main.ts "$@" ;;
 esac

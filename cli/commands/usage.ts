@@ -27,7 +27,7 @@ function timeOf(flag: string, text: string | undefined): string | undefined {
 export default defineCommand({
   meta: { name: "usage", description: "Show what sandboxes have used, deleted ones too" },
   args: {
-    by: { type: "string", valueHint: "WHAT", default: "project", description: "project, key or metadata.KEY" },
+    by: { type: "string", valueHint: "WHAT", default: "project", description: "project, key, hour or metadata.KEY" },
     project: { type: "string", valueHint: "NAME", description: "Only this project's" },
     key: { type: "string", valueHint: "NAME", description: "Only what this key made" },
     metadata: { ...pairsFlag, description: "Only sandboxes with this label" },

@@ -3,6 +3,7 @@ import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync,
 import { join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { messageOf } from "../../src/base/errors.ts";
+import { consoleMetafileOf } from "./console.ts";
 import { compileCli, fetchRuntimes, PLATFORMS, type Platform, runtimeOf } from "./release-cli.ts";
 import { notices } from "./release-notices.ts";
 import { buildServer, metafileOf } from "./server.ts";
@@ -44,7 +45,9 @@ function empty(folder: string): void {
 async function addServer(folder: string, target: Target): Promise<void> {
   const name = `aenv-linux-${target.arch}`;
   copyFileSync(target === NATIVE ? join(NATIVE.dist, "aenv") : await buildServer(target), join(folder, name));
-  const bundled = Object.keys(JSON.parse(readFileSync(metafileOf(target), "utf8")).inputs);
+  const bundled = [metafileOf(target), consoleMetafileOf(target)].flatMap((path) =>
+    Object.keys(JSON.parse(readFileSync(path, "utf8")).inputs),
+  );
   writeFileSync(join(folder, `${name}.NOTICES.txt`), notices(bundled, target));
 }
 

@@ -2,6 +2,7 @@
 import { cpSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { buildBaseImage } from "./base-image.ts";
+import { buildConsole } from "./console.ts";
 import { buildApplier } from "./ext4.ts";
 import { buildGuest } from "./guest.ts";
 import { buildKeeper } from "./keeper.ts";
@@ -58,5 +59,6 @@ export async function buildServer(target: Target): Promise<string> {
   await buildApplier(target);
   await buildBaseImage(target);
   await buildGuest(target);
+  await buildConsole(target);
   return compile(target);
 }

@@ -51,7 +51,7 @@ export class History {
   open(record: SandboxRecord, lineage?: Lineage): void {
     const kept = this.enabled && record.settings.history !== false;
     const cursor = kept ? { ...(lineage?.cursor ?? START), bytes: 0 } : undefined;
-    this.profiles.open(record, cursor, kept ? lineage?.parentId : null);
+    this.profiles.open(record, cursor, kept ? lineage?.parentId : null, lineage?.cursor.step);
     this.cursors.delete(record.id);
   }
 
@@ -68,7 +68,9 @@ export class History {
     const before = this.cursor(id);
     if (!before) return;
     const bytes = sizeOf({ entry, cursor: before });
-    const cursor = { ...before, ...change, seq: before.seq + 1, bytes: before.bytes + bytes };
+    const { exitCode, signal } = (entry.type === "result" && entry.ending) || {};
+    const ended = { exitCode: exitCode ?? (signal ? 128 + signal : before.exitCode) };
+    const cursor = { ...before, ...change, ...ended, seq: before.seq + 1, bytes: before.bytes + bytes };
     this.cursors.set(id, { cursor });
     try {
       this.write(id, { origin: id, time: Date.now(), resultOf, entry, cursor }, bytes);

@@ -23,7 +23,7 @@ export interface Run {
 }
 
 export interface UsageQuery extends ProfileFilter {
-  /** "project", "key", or "metadata." and a key of that. */
+  /** "project", "key", "hour", or "metadata." and a key of that. */
   by: string;
   /** Both are rounded out to whole hours. */
   since?: number;
@@ -123,6 +123,7 @@ export class Usage {
     const sum = (column: SQLiteColumn): SQL<number> => sql`total(${column})`;
     const sums = {
       id: usage.sandboxId,
+      hour: usage.hour,
       running: sum(usage.runningMs),
       cpu: sum(usage.cpuMs),
       memory: sum(usage.memoryMbMs),
@@ -136,26 +137,27 @@ export class Usage {
         gte(usage.hour, since - (since % HOUR_MS)),
         lt(usage.hour, until),
       );
-      for (const { id, running, cpu, memory } of this.db.orm
+      for (const { id, hour, running, cpu, memory } of this.db.orm
         .select(sums)
         .from(usage)
         .where(wanted)
-        .groupBy(usage.sandboxId)
+        .groupBy(usage.sandboxId, ...(by === "hour" ? [usage.hour] : []))
         .all()) {
         const used = {
           cpuSeconds: cpu / 1000,
           memoryGiBSeconds: memory / 1024 / 1000,
           sandboxHours: running / HOUR_MS,
         };
-        addUp(totals, { group: byId.get(id)?.group ?? "", ...used });
+        if (by === "hour") addUp(totals, { group: new Date(hour).toISOString(), ...used, sandboxes: 1 });
+        else addUp(totals, { group: byId.get(id)?.group ?? "", ...used });
       }
-      for (const { id, group, createdAt, endedAt, elsewhere } of byId.values()) {
+      for (const { id, group, createdAt, endedAt, elsewhere } of by === "hour" ? [] : byId.values()) {
         if (!elsewhere && createdAt < until && (endedAt ?? since) >= since) addUp(totals, { group, sandboxes: 1 });
         if (endedAt === null) present.set(id, group);
       }
       await setImmediate();
     }
-    for await (const { sandboxId, bytes, ...owner } of this.stored.charges(filter.project)) {
+    for await (const { sandboxId, bytes, ...owner } of by === "hour" ? [] : this.stored.charges(filter.project)) {
       const counts = catalog && !filter.metadata && (!filter.key || filter.key === owner.key);
       const group = sandboxId ? present.get(sandboxId) : counts ? groupOf(owner) : undefined;
       if (group !== undefined && bytes > 0) addUp(totals, { group, storedBytes: bytes });

@@ -65,6 +65,8 @@ export interface Cursor {
   /** The size of the rows that the sandbox itself has added. */
   bytes: number;
   open: OpenCommand[];
+  /** Of the last command that was seen to end. A signal counts as 128 and its number. */
+  exitCode?: number;
 }
 
 export interface HistoryRow {

@@ -161,6 +161,9 @@ export const profiles = sqliteTable(
     /** The store has the rows up to this one. */
     storedSeq: integer("stored_seq").notNull().default(0),
     metadata: text({ mode: "json" }).$type<Record<string, string>>().notNull(),
+    alias: text(),
+    /** What it was started or forked from, and of a fork, after which of its parent's steps. */
+    origin: text({ mode: "json" }).$type<Partial<Parent> & { step?: number }>(),
   },
   (table) => [
     index("profiles_by_parent").on(table.parentId).where(sql`${table.parentId} IS NOT NULL`),

@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import { and, between, count, eq, gte, isNotNull, isNull, type SQL, sql } from "drizzle-orm";
+import { and, between, count, eq, gte, inArray, isNotNull, isNull, type SQL, sql } from "drizzle-orm";
 import { AenvError } from "../base/errors.ts";
 import { secretsMatch } from "../base/ids.ts";
 import type { Database } from "../db/database.ts";
@@ -22,6 +22,7 @@ export interface SandboxFilter {
   templateId?: string;
   startedAfter?: number;
   idPrefix?: string;
+  ids?: string[];
   project?: string;
 }
 
@@ -147,7 +148,7 @@ export class SandboxRecords extends EventEmitter<{ change: [Changed] }> {
       const heads = this.db.orm
         .select({ rows, startedAt, id, bytes: sql`octet_length(${settings})` })
         .from(sandboxes)
-        .where(and(pager.after, startsWith(id, filter.idPrefix)))
+        .where(and(pager.after, startsWith(id, filter.idPrefix), filter.ids && inArray(id, filter.ids)))
         .orderBy(...pager.order)
         .limit(pager.limit)
         .values() as [row: number, startedAt: number, id: string, bytes: number][];

@@ -256,6 +256,7 @@ export async function startNode(basics: Basics): Promise<Node> {
     volumeContent,
     coldStarts,
     reclaimer,
+    examineHost: async () => (await import("../ops/doctor/examine.ts")).examineHost(config, shim),
     cluster,
   };
   const running = owned.move();

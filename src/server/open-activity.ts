@@ -23,6 +23,7 @@ export interface Activity
   projects: Directory<Project>;
   webhooks: Directory<Webhook>;
   deliveries: Deliveries;
+  storedBytes: StoredBytes;
 }
 
 /** The part of the composition root that keeps track of who has done and used what. */
@@ -49,5 +50,6 @@ export function openActivity(
   });
   const histories = new StoredHistories(history, profiles, objects);
   const [recorder, usage] = [new Recorder(history), new Usage(db, profiles, stored)];
-  return { projects, webhooks, quotas, profiles, history, histories, recorder, lifecycleEvents, deliveries, usage };
+  const records = { profiles, history, histories, recorder, lifecycleEvents, deliveries, usage };
+  return { projects, webhooks, quotas, storedBytes: stored, ...records };
 }

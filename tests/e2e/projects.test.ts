@@ -75,7 +75,7 @@ test("every route in the OpenAPI document refuses another project's key, or show
   const before = await view();
   /** These take a name or an image to make something of the caller's own, or say where the caller may upload. */
   const OWN =
-    /^(post \/(v\d\/templates|volumes|sandboxes-cold)|get \/(images\/config|templates\/\{id\}\/files\/\{hash\}))$/;
+    /^(post \/(v\d\/templates|volumes|sandboxes-cold|sessions|sessions\/codes)|get \/(images\/config|templates\/\{id\}\/files\/\{hash\}))$/;
   const wrong = [];
   let count = 0;
   for (const [path, operations] of Object.entries(paths)) {
@@ -100,7 +100,7 @@ test("every route in the OpenAPI document refuses another project's key, or show
             ? [400, 401, 403, 404]
             : auth !== "key"
               ? [403]
-              : namesOne && path !== "/sandboxes/metrics"
+              : namesOne && !["/sandboxes/metrics", "/storage/sizes"].includes(path)
                 ? [404]
                 : [200];
         // A text with a colon is also an image's name, and no registry answers here.
@@ -111,6 +111,8 @@ test("every route in the OpenAPI document refuses another project's key, or show
       }
     }
   }
+  for (const path of ["/v2/sandboxes?sandboxIDs=", "/history?sandboxIDs=", "/history?state=ended&"])
+    expect((await beta("GET", path + owned.sandboxID)).body).toEqual([]);
   expect(wrong).toEqual([]);
   expect(count).toBeGreaterThan(400);
   expect(await view()).toEqual(before);

@@ -27,7 +27,7 @@ test("lint bars each folder from exactly those that the architecture draws above
 });
 
 test("every source file has its place in that order, and none is excused from it", async () => {
-  const files = [...new Bun.Glob("{src,cli,native-ffi}/**/*.ts").scanSync(ROOT)];
+  const files = [...new Bun.Glob("{src,cli,native-ffi}/**/*.{ts,tsx}").scanSync(ROOT)];
   expect(files.filter((file) => !rows.flat().some((folder) => file.startsWith(`${folder}/`)))).toEqual([]);
   for (const file of files)
     expect(await Bun.file(join(ROOT, file)).text(), file).not.toMatch(/biome-ignore.*(RestrictedImports|ImportCycles)/);

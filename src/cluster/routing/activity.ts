@@ -2,7 +2,7 @@
 import { PassThrough } from "node:stream";
 import { setTimeout } from "node:timers/promises";
 import { addUp, type UsageTotals } from "../../activity/usage.ts";
-import { MAX_PAGE } from "../../db/page.ts";
+import { MAX_PAGE, pageToken } from "../../db/page.ts";
 import { NEXT_TOKEN_HEADER } from "../../http/api/constants.ts";
 import { eventStream, idLine, LAST_EVENT_HEADER, parsePositions } from "../../http/api/event-stream.ts";
 import { DEFAULT_EVENTS, type SandboxEvent } from "../../http/api/schemas/events.ts";
@@ -21,10 +21,13 @@ export async function allMetrics(parts: RoutingParts, call: Call): Promise<Respo
 export async function allHistories(parts: RoutingParts, call: Call): Promise<Response> {
   const gathered = await gather<ListedHistory>(parts, call);
   if (gathered instanceof Response) return gathered;
-  const limit = Number(new URL(call.request.url).searchParams.get("limit") ?? MAX_PAGE);
-  const page = gathered.items.toSorted((a, b) => (a.sandboxID < b.sandboxID ? -1 : 1)).slice(0, limit);
+  const query = new URL(call.request.url).searchParams;
+  const [limit, ended] = [Number(query.get("limit") ?? MAX_PAGE), query.has("state")];
+  const place = ({ sandboxID, endedAt }: ListedHistory): string => (ended ? `${endedAt} ${sandboxID}` : sandboxID);
+  const page = gathered.items.toSorted((a, b) => (place(a) < place(b) !== ended ? -1 : 1)).slice(0, limit);
   const last = gathered.ends.length > 0 || page.length < gathered.items.length ? page.at(-1) : undefined;
-  return answer(page, gathered, last && { [NEXT_TOKEN_HEADER]: last.sandboxID });
+  const token = last && (ended ? pageToken(Date.parse(last.endedAt ?? ""), last.sandboxID) : last.sandboxID);
+  return answer(page, gathered, token ? { [NEXT_TOKEN_HEADER]: token } : {});
 }
 
 export async function allUsage(parts: RoutingParts, call: Call): Promise<Response> {

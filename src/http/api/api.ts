@@ -16,6 +16,7 @@ import { backupRoutes } from "./routes/backup.ts";
 import { buildRoutes } from "./routes/builds.ts";
 import { coldRoutes } from "./routes/cold.ts";
 import { composeRoutes } from "./routes/compose.ts";
+import { consoleRoutes } from "./routes/console.ts";
 import { distributionRoutes } from "./routes/distribution.ts";
 import { eventRoutes } from "./routes/events.ts";
 import { historyRoutes } from "./routes/history.ts";
@@ -26,6 +27,7 @@ import { observationRoutes } from "./routes/observation.ts";
 import { projectRoutes } from "./routes/projects.ts";
 import { sandboxRoutes } from "./routes/sandboxes.ts";
 import { serverRoutes } from "./routes/server.ts";
+import { sessionRoutes } from "./routes/sessions.ts";
 import { snapshotRoutes } from "./routes/snapshots.ts";
 import { storageRoutes } from "./routes/storage.ts";
 import { templateBuildRoutes } from "./routes/template-builds.ts";
@@ -74,6 +76,7 @@ function allRoutes(parts: ApiParts, metrics: Metrics) {
     .use(eventRoutes(parts))
     .use(webhookRoutes(parts))
     .use(keyRoutes(parts))
+    .use(sessionRoutes(parts))
     .use(projectRoutes(parts))
     .use(volumeRoutes(parts))
     .use(volumeContentRoutes(parts))
@@ -134,6 +137,7 @@ export function createApi(parts: ApiParts): (request: Request) => Promise<Respon
       return errorResponse(refusal ?? new AenvError("not_found", `There is no route ${request.method} ${pathname}`));
     })
     .use(allRoutes(parts, metrics))
+    .use(consoleRoutes())
     .use(unimplementedRoutes());
   const declared = rulesOf(app);
   const ignored: IgnoredFields = new IgnoredFields(app, parts.log);

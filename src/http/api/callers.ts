@@ -5,6 +5,7 @@ import type { RateLimit } from "../../base/rate-limit.ts";
 import { canSee } from "../../db/project.ts";
 import { type Caller, SERVER_KEY } from "../../ops/keys/key-ring.ts";
 import { sandboxNotFound } from "../../sandbox/supervisor.ts";
+import { refuseCrossSite } from "./cross-site.ts";
 import type { ApiParts } from "./parts.ts";
 import type { Authorisation } from "./rules.ts";
 
@@ -20,6 +21,11 @@ export function callerOf(request: Request): Caller {
 
 export function projectOf(request: Request): string | undefined {
   return callerOf(request).project;
+}
+
+/** For what a session may not do, such as outlive itself. */
+export function refuseSession(request: Request): void {
+  if (callerOf(request).expiresAt) throw new AenvError("forbidden", "This needs an API key, and not a session's token");
 }
 
 /** Undefined for a route that needs no key. */
@@ -41,6 +47,7 @@ export async function authorise(
   }
   const problem = given ? "The API key is wrong or revoked" : "The header X-API-Key is missing";
   if (!caller) throw new AenvError("unauthorized", `${problem}. The server's key is ${WHERE}`);
+  if (caller.expiresAt) refuseCrossSite(request);
   currentRequest().key = caller.key;
   rateLimit.take(caller.project ? `of the project ${caller.project}` : `with the key ${caller.key}`);
   if (auth === "server key" ? caller.key !== SERVER_KEY : auth !== "key" && caller.project)

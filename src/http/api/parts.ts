@@ -1,6 +1,7 @@
 import type { Deliveries } from "../../activity/webhooks.ts";
 import type { Logger } from "../../base/log.ts";
 import type { RestoreParts } from "../../ops/backup/reviver.ts";
+import type { Finding } from "../../ops/doctor/facts.ts";
 import type { ReadingsParts } from "../../ops/metrics/readings.ts";
 import type { ActivityWatch } from "../../sandbox/activity-watch.ts";
 import type { ColdStarts } from "../../sandbox/cold.ts";
@@ -11,6 +12,7 @@ import type { CoreParts } from "../../sandbox/parts.ts";
 import type { Sandboxes } from "../../sandbox/sandboxes.ts";
 import type { Steps } from "../../sandbox/steps.ts";
 import type { Mirror } from "../../storage/image/registry/mirrored.ts";
+import type { StoredBytes } from "../../storage/sync/stored-bytes.ts";
 import type { BaseTemplate } from "../../template/base.ts";
 import type { Builds } from "../../template/builds.ts";
 import type { OnDemand } from "../../template/on-demand.ts";
@@ -37,6 +39,8 @@ interface Parts
   onDemand: OnDemand;
   volumes: Volumes;
   volumeContent: VolumeContent;
+  storedBytes: StoredBytes;
+  examineHost(): Promise<Finding[]>;
   cluster?: ClusterApi;
   log: Logger;
   config: {

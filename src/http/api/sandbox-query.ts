@@ -32,6 +32,10 @@ export function timeOf(field: string, text: string | undefined): number | undefi
   return time;
 }
 
+export function idsOf(list: string | undefined): string[] | undefined {
+  return list?.split(",").map((id) => id.trim().toLowerCase());
+}
+
 export function filterOf(query: SandboxQuery, templates: Templates, project: string | undefined): SandboxFilter {
   return {
     project,
@@ -40,5 +44,6 @@ export function filterOf(query: SandboxQuery, templates: Templates, project: str
     templateId: query.template && (templates.find(templates.locate(query.template, project))?.id ?? query.template),
     startedAfter: timeOf("startedAfter", query.startedAfter),
     idPrefix: query.idPrefix,
+    ids: idsOf(query.sandboxIDs),
   };
 }

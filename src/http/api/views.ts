@@ -4,7 +4,7 @@ import type { Context } from "elysia";
 import type { Manifest, Shape } from "../../db/manifest.ts";
 import type { Page } from "../../db/page.ts";
 import { canSee, unqualify } from "../../db/project.ts";
-import type { SandboxRecord } from "../../db/schema.ts";
+import type { Profile, SandboxRecord } from "../../db/schema.ts";
 import { imageDrives, type ReadyDrive } from "../../sandbox/drives.ts";
 import type { Tagged } from "../../storage/catalog/templates.ts";
 import { ENVD_VERSION, NEXT_TOKEN_HEADER, STORE, UNREACHED_HEADER } from "./constants.ts";
@@ -39,7 +39,18 @@ export function paged<Item>(
   return items;
 }
 
-export type ViewsParts = ApiParts<"config" | "supervisor" | "snapshots" | "storeSync" | "syncState">;
+export type ViewsParts = ApiParts<
+  "config" | "supervisor" | "snapshots" | "storeSync" | "syncState" | "history" | "profiles"
+>;
+
+export function progressOf(
+  { history }: ApiParts<"history">,
+  profile: Profile | undefined,
+): Pick<ListedSandbox, "origin" | "steps" | "exitCode"> {
+  const cursor = profile && history.cursor(profile.id);
+  const { kind, id, step } = profile?.origin ?? {};
+  return { origin: kind && id ? { kind, id, step } : undefined, steps: cursor?.step, exitCode: cursor?.exitCode };
+}
 
 export class Views {
   constructor(private readonly node: ViewsParts) {}
@@ -78,6 +89,7 @@ export class Views {
       unresponsiveSince: unresponsiveSince ? timestamp(unresponsiveSince) : undefined,
       metadata: record.settings.metadata,
       parent: record.parent ?? undefined,
+      ...progressOf(this.node, this.node.profiles.find(record.id)),
       volumeMounts: record.settings.volumeMounts?.map(({ name, path, readOnly }) => ({ name, path, readOnly })),
       pausedRetentionSeconds: null,
       expiresAt: null,

@@ -45,7 +45,7 @@ export async function packBackup(header: Header, frames: Buffer[]): Promise<Blob
   const content = Buffer.concat([Buffer.from(`${MAGIC}${JSON.stringify(header).slice(1)}\n`), ...frames]);
   if (content.length + DIGEST_BYTES > MAX_BACKUP_BYTES)
     throw new AenvError("too_large", "The backup would be over 1 GiB. Delete old sandboxes and snapshots");
-  return new Blob([content, await digestOf(content)]);
+  return new Blob([content, await digestOf(content)] as Buffer<ArrayBuffer>[]);
 }
 
 /** Checks the whole file before it gives any of it. */

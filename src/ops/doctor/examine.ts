@@ -107,8 +107,7 @@ async function tryStore(url: string): Promise<void> {
   await writeFile(join(folder, name), name, { flag: "wx" }).finally(() => rm(join(folder, name), { force: true }));
 }
 
-async function factsOf(config: DoctorSettings): Promise<HostFacts> {
-  const shim = new Shim(assetPath("shim.so"));
+async function factsOf(config: DoctorSettings, shim: Shim): Promise<HostFacts> {
   const root = process.geteuid?.() === 0;
   const url = config.store ?? join(config.homePath, "store");
   const inHome = `${url}/`.startsWith(`${config.homePath}/`);
@@ -148,6 +147,9 @@ async function factsOf(config: DoctorSettings): Promise<HostFacts> {
   };
 }
 
-export async function examineHost(config: DoctorSettings): Promise<Finding[]> {
-  return findingsOf(await factsOf(config));
+export async function examineHost(
+  config: DoctorSettings,
+  shim: Shim = new Shim(assetPath("shim.so")),
+): Promise<Finding[]> {
+  return findingsOf(await factsOf(config, shim));
 }

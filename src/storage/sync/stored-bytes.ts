@@ -1,7 +1,7 @@
 /** Who pays for each layer. docs/guides/projects.md has the rule. */
 import { stat } from "node:fs/promises";
 import { setImmediate } from "node:timers/promises";
-import { and, eq, gt, inArray, isNull, or, sql } from "drizzle-orm";
+import { and, eq, gt, inArray, isNull, ne, or, type SQL, sql } from "drizzle-orm";
 import { LRUCache } from "lru-cache";
 import { Semaphore, withDeadline } from "../../base/async.ts";
 import { layersOf, type Manifest } from "../../db/manifest.ts";
@@ -49,6 +49,7 @@ function originsOf({ templateId, fromTemplate }: Manifest & { fromTemplate?: str
 export class StoredBytes {
   private readonly sizes = new LRUCache<string, number>({ max: REMEMBERED_LAYERS });
   private readonly operators = new LRUCache<string, boolean>({ max: REMEMBERED_LAYERS, ttl: REMEMBER_MS });
+  private readonly measuring = new Semaphore(AT_ONCE);
   private readonly totals = new Map<string, { total: Total; staleAt: number; measuring?: Promise<void> }>();
 
   private readonly fetched = new LRUCache<string, true>({ ttl: FETCH_MS, ttlAutopurge: true });
@@ -103,6 +104,29 @@ export class StoredBytes {
         await setImmediate();
       }
     }
+  }
+
+  /** Of all layers of a template's tags, and of those that no other template which this host holds has too. */
+  async ofTemplate(templateId: string): Promise<{ bytes: number; ownBytes: number }> {
+    const { orm } = this.parts.db;
+    const users = (which: SQL | undefined) =>
+      orm
+        .selectDistinct({ id: snapshotLayers.layerId })
+        .from(snapshotLayers)
+        .innerJoin(tags, eq(tags.snapshotId, snapshotLayers.snapshotId))
+        .where(which);
+    const isShared = (id: string): unknown =>
+      users(and(eq(snapshotLayers.layerId, id), ne(tags.templateId, templateId)))
+        .limit(1)
+        .get();
+    const total = { bytes: 0, ownBytes: 0 };
+    const add = async ({ id }: { id: string }): Promise<void> => {
+      const size = isForeign(id) ? 0 : await this.measuring.run(() => this.sizeOf(id));
+      total.bytes += size;
+      if (!isShared(id)) total.ownBytes += size;
+    };
+    await Promise.all(users(eq(tags.templateId, templateId)).all().map(add));
+    return total;
   }
 
   /** Oldest first within each kind, and what is built on before what builds on it. */

@@ -206,9 +206,13 @@ export class StoreSync implements AsyncDisposable {
   }
 
   async space(): Promise<Space & { pendingUploads: number; storeError?: string }> {
-    const pendingUploads = this.parts.syncState.pendingCount();
+    const uploads = this.uploads();
     const whole = await this.listing.fetchAll();
-    return { ...(await measureSpace(this.parts, whole)), pendingUploads, storeError: this.outbox.failure() };
+    return { ...(await measureSpace(this.parts, whole)), ...uploads };
+  }
+
+  uploads(): { pendingUploads: number; storeError?: string } {
+    return { pendingUploads: this.parts.syncState.pendingCount(), storeError: this.outbox.failure() };
   }
 
   /** What is cut short is taken up again by the next server. */

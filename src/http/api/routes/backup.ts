@@ -6,13 +6,17 @@ import { restoreBackup } from "../../../ops/backup/restore.ts";
 import type { RestoreParts } from "../../../ops/backup/reviver.ts";
 import { type BackupParts, takeBackup } from "../../../ops/backup/take.ts";
 import { readBody } from "../body.ts";
+import { refuseSession } from "../callers.ts";
 import type { ApiParts } from "../parts.ts";
 import { routes } from "../rules.ts";
 import { Restored, RestoreQuery } from "../schemas/backup.ts";
 
 export function backupRoutes(parts: RestoreParts & BackupParts & ApiParts<"log">) {
   const lock = new Semaphore(1);
-  const serverKeyOf = (request: Request): string => request.headers.get("x-api-key") ?? "";
+  const serverKeyOf = (request: Request): string => {
+    refuseSession(request);
+    return request.headers.get("x-api-key") ?? "";
+  };
   return routes("storage")
     .guard({ auth: "server key", placement: "here" })
     .get(

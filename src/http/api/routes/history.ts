@@ -3,20 +3,21 @@ import { setImmediate } from "node:timers/promises";
 import { Type } from "@sinclair/typebox";
 import { readTimeline } from "../../../activity/timeline.ts";
 import { AenvError } from "../../../base/errors.ts";
-import { MAX_PAGE } from "../../../db/page.ts";
+import { MAX_PAGE, pageToken } from "../../../db/page.ts";
 import type { Profile } from "../../../db/schema.ts";
 import { sandboxNotFound } from "../../../sandbox/supervisor.ts";
 import { projectOf } from "../callers.ts";
 import type { ApiParts } from "../parts.ts";
 import { routes } from "../rules.ts";
-import { metadataOf } from "../sandbox-query.ts";
+import { idsOf, metadataOf } from "../sandbox-query.ts";
 import * as schema from "../schemas/history.ts";
-import { SandboxQuery } from "../schemas/sandboxes.ts";
-import { paged, timestamp } from "../views.ts";
+import { paged, progressOf, timestamp } from "../views.ts";
 
-function listed({ id, templateId, project, metadata, createdAt, endedAt }: Profile): schema.ListedHistory {
+function listed(node: ApiParts<"history">, profile: Profile): schema.ListedHistory {
+  const { id, templateId, alias, project, metadata, createdAt, endedAt } = profile;
   const times = { createdAt: timestamp(createdAt), endedAt: endedAt === null ? undefined : timestamp(endedAt) };
-  return { sandboxID: id, templateID: templateId, project: project ?? undefined, metadata, ...times };
+  const names = { sandboxID: id, templateID: templateId, alias: alias ?? undefined, project: project ?? undefined };
+  return { ...names, metadata, ...times, ...progressOf(node, profile) };
 }
 
 export function historyRoutes(
@@ -55,19 +56,21 @@ export function historyRoutes(
     )
     .get(
       "/history",
-      async ({ query: { metadata, limit = MAX_PAGE, nextToken }, request, set }) => {
+      async ({ query: { metadata, sandboxIDs, state, limit = MAX_PAGE, nextToken }, request, set }) => {
+        const filter = { project: projectOf(request), metadata: metadataOf(metadata), ids: idsOf(sandboxIDs) };
+        if (state && sandboxIDs) throw new AenvError("invalid", "Give state or sandboxIDs, and not both");
         const found: Profile[] = [];
-        for (const batch of profiles.scan({ project: projectOf(request), metadata: metadataOf(metadata) }, nextToken)) {
+        for (const batch of state ? profiles.scanEnded(filter, nextToken) : profiles.scan(filter, nextToken)) {
           if (found.push(...batch.filter(({ cursor, elsewhere }) => cursor && !elsewhere)) > limit) break;
           await setImmediate();
         }
-        return paged({ items: found.slice(0, limit), nextToken: found[limit] && found[limit - 1]?.id }, set).map(
-          listed,
-        );
+        const last = found[limit] && found[limit - 1];
+        const token = last && (state ? pageToken(last.endedAt ?? 0, last.id) : last.id);
+        return paged({ items: found.slice(0, limit), nextToken: token }, set).map((each) => listed(node, each));
       },
       {
         placement: "all histories",
-        query: Type.Pick(SandboxQuery, ["metadata", "limit", "nextToken"]),
+        query: schema.HistoriesQuery,
         response: Type.Array(schema.ListedHistory),
         detail: { summary: "List the sandboxes that have a history, deleted ones too, by ID" },
       },

@@ -1,19 +1,27 @@
 import { availableParallelism, cpus, hostname } from "node:os";
 import { Type } from "@sinclair/typebox";
+import { LRUCache } from "lru-cache";
+import { withDeadline } from "../../../base/async.ts";
 import { AenvError } from "../../../base/errors.ts";
 import { randomId } from "../../../base/ids.ts";
 import { VERSION } from "../../../base/version.ts";
 import { proportionalBytes } from "../../../capacity/host-memory.ts";
+import type { Finding } from "../../../ops/doctor/facts.ts";
 import { allocation, pausedCount } from "../../../ops/metrics/census.ts";
 import { cpuLoadReader, diskReader, machineInfo } from "../../../ops/metrics/machine.ts";
 import type { ReadingsParts } from "../../../ops/metrics/readings.ts";
+import { recentTimes } from "../../../ops/metrics/recent-times.ts";
 import { describeVmm } from "../../../vm/vmm/vmm.ts";
 import type { ApiParts } from "../parts.ts";
 import { routes } from "../rules.ts";
 import { Host } from "../schemas/jobs.ts";
-import { ListedNode, NodeDetail, type SandboxUsage } from "../schemas/nodes.ts";
+import { Finding as FindingSchema, ListedNode, NodeDetail, type SandboxUsage } from "../schemas/nodes.ts";
 
-type NodesParts = ReadingsParts & ApiParts<"records" | "cluster">;
+type NodesParts = ReadingsParts & ApiParts<"records" | "cluster" | "storeSync" | "examineHost">;
+
+const DAEMON_MS = 1000;
+/** An examination starts programs, and writes to the store. */
+const FINDINGS_MS = 60_000;
 
 /** It asks only the host's kernel, so it wakes no guest. */
 async function usageOfRunning({ supervisor, records, sampler }: NodesParts): Promise<SandboxUsage[]> {
@@ -57,8 +65,12 @@ function describer(node: NodesParts): () => Promise<ListedNode> {
     machineInfo: machineInfo(),
   };
   const [cpuLoad, disk] = [cpuLoadReader(), diskReader(node.home.path)];
+  const starts = recentTimes(node.launcher.meter, (operation) => operation !== "boot");
+  const captures = recentTimes(node.capturer.meter);
   return async () => {
     const disks = [await disk()];
+    const asking = node.blockExports.daemon.call("cache", {});
+    const cache = await withDeadline(asking, DAEMON_MS, "The daemon").catch(() => undefined);
     const { total, available } = node.budget.host();
     const allocated = allocation(node);
     const { active, succeeded, failed } = node.launcher.meter;
@@ -70,6 +82,15 @@ function describer(node: NodesParts): () => Promise<ListedNode> {
       sandboxPausedCount: pausedCount(node),
       createSuccesses: succeeded,
       createFails: failed,
+      activity: {
+        realMemoryBytes: node.sampler.heldBytes,
+        startsQueued: node.admission.queued,
+        capturesQueued: node.captureBudget.queued,
+        starts: starts(),
+        captures: captures(),
+        cache: cache && { bytes: cache.bytes, limit: cache.limit },
+        ...node.storeSync.uploads(),
+      },
       metrics: {
         cpuCount: availableParallelism(),
         cpuPercent: cpuLoad(),
@@ -85,6 +106,11 @@ function describer(node: NodesParts): () => Promise<ListedNode> {
 
 export function nodeRoutes(node: NodesParts) {
   const describe = describer(node);
+  const findings = new LRUCache<string, Finding[]>({ max: 1, ttl: FINDINGS_MS, fetchMethod: node.examineHost });
+  const checkOwn = (id: string): void => {
+    if (id !== node.syncState.hostId)
+      throw new AenvError("not_found", `The node ${id.slice(0, 80)} was not found. See \`aenv nodes\``);
+  };
   return routes("nodes")
     .guard({ auth: "operator key", placement: "node" })
     .get("/nodes", async () => [await describe()], {
@@ -95,11 +121,18 @@ export function nodeRoutes(node: NodesParts) {
     .get(
       "/nodes/:id",
       async ({ params: { id } }) => {
-        if (id !== node.syncState.hostId)
-          throw new AenvError("not_found", `The node ${id.slice(0, 80)} was not found. See \`aenv nodes\``);
+        checkOwn(id);
         return { ...(await describe()), sandboxes: await usageOfRunning(node) };
       },
       { response: NodeDetail, detail: { summary: "A node, and what each of its running sandboxes uses" } },
+    )
+    .get(
+      "/nodes/:id/doctor",
+      ({ params: { id } }) => {
+        checkOwn(id);
+        return findings.forceFetch(id);
+      },
+      { response: Type.Array(FindingSchema), detail: { summary: "What `aenv doctor` finds of a node's host" } },
     )
     .get("/host", () => describeHost(node), {
       response: Host,

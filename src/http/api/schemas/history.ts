@@ -1,6 +1,8 @@
 import { type Static, type TSchema, Type } from "@sinclair/typebox";
 import { queryInteger, StringMap, Timestamp } from "./common.ts";
 
+import { Progress, SandboxQuery } from "./sandboxes.ts";
+
 export const MAX_HISTORY_PAGE = 1000;
 export const MAX_CHANGES = 100_000;
 const text = (description: string) => Type.Optional(Type.String({ description }));
@@ -53,9 +55,16 @@ export const HistoryQuery = Type.Object({
   ),
 });
 
+export const HistoriesQuery = Type.Object({
+  ...Type.Pick(SandboxQuery, ["metadata", "sandboxIDs", "limit", "nextToken"]).properties,
+  state: Type.Optional(Type.Literal("ended", { description: "Only deleted ones, the last to end first" })),
+});
+
 export const ListedHistory = Type.Object({
   sandboxID: Type.String(),
   templateID: Type.String(),
+  alias: Type.Optional(Type.String()),
+  ...Progress,
   project: Type.Optional(Type.String()),
   metadata: StringMap,
   createdAt: Timestamp,

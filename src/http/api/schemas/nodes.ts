@@ -8,6 +8,27 @@ export const NodeDisk = Type.Object({
   totalBytes: Type.Number(),
 });
 
+const Times = (description: string) =>
+  Type.Optional(Type.Object({ count: Type.Integer(), medianMs: Type.Number(), p95Ms: Type.Number() }, { description }));
+
+const Activity = Type.Object({
+  realMemoryBytes: Type.Number({ description: "What its VMMs hold, with shared pages counted once" }),
+  startsQueued: Type.Integer(),
+  capturesQueued: Type.Integer(),
+  starts: Times("Of its last 200 starts from a snapshot and warm resumes"),
+  captures: Times("Of its last 200 captures"),
+  cache: Type.Optional(Type.Object({ bytes: Type.Number(), limit: Type.Number() })),
+  pendingUploads: Type.Integer(),
+  storeError: Type.Optional(Type.String()),
+});
+
+export const Finding = Type.Object({
+  topic: Type.String(),
+  level: Type.String({ description: "ok, warn or fail" }),
+  text: Type.String(),
+  fix: Type.Optional(Type.String()),
+});
+
 export const ListedNode = Type.Object({
   id: Type.String(),
   hostname: Type.String(),
@@ -26,6 +47,7 @@ export const ListedNode = Type.Object({
   sandboxPausedCount: Type.Integer(),
   createSuccesses: Type.Integer({ description: "Guests that this server has started, for any reason" }),
   createFails: Type.Integer(),
+  activity: Type.Optional(Activity),
   metrics: Type.Object({
     cpuCount: Type.Integer(),
     cpuPercent: Type.Integer({ description: "Of all CPUs, since the last reading" }),

@@ -39,8 +39,8 @@ export type Project = Static<typeof Project>;
 export const UsageQuery = Type.Object({
   by: Type.Optional(
     Type.String({
-      pattern: "^(project|key|metadata\\..+)$",
-      description: "project, key or metadata.KEY. By default project",
+      pattern: "^(project|key|hour|metadata\\..+)$",
+      description: "project, key, metadata.KEY or hour, which has no storedBytes. By default project",
     }),
   ),
   project: Type.Optional(Type.String()),
@@ -51,7 +51,7 @@ export const UsageQuery = Type.Object({
 });
 
 export const UsageTotals = Type.Object({
-  group: Type.String({ description: "The project, key or value. Empty for what has none" }),
+  group: Type.String({ description: "The project, key, value or hour. Empty for what has none" }),
   sandboxes: Type.Integer(),
   cpuSeconds: Type.Number({ description: "What their VMMs took of the host's CPUs" }),
   memoryGiBSeconds: Type.Number({ description: "Their configured memory, for as long as they ran" }),

@@ -74,6 +74,27 @@ export const TreatmentFields = {
 
 export const ExtensionParams = Type.Record(Type.String({ pattern: "^[\\s\\S]*$" }), Type.Unknown());
 
+export const ParentFields = {
+  kind: Type.Union([Type.Literal("template"), Type.Literal("snapshot"), Type.Literal("sandbox")]),
+  id: Type.String(),
+};
+
+export const Progress = {
+  origin: Type.Optional(
+    Type.Object(
+      {
+        ...ParentFields,
+        step: Type.Optional(Type.Integer({ description: "Of a fork: its parent's last step before it" })),
+      },
+      { description: "What it was started or forked from" },
+    ),
+  ),
+  steps: Type.Optional(Type.Integer({ description: "How many commands its history has, inherited ones too" })),
+  exitCode: Type.Optional(
+    Type.Integer({ description: "Of the last that ended. A signal counts as 128 and its number" }),
+  ),
+};
+
 export const ListedSandbox = Type.Object({
   ...Identity,
   ...Size,
@@ -88,14 +109,9 @@ export const ListedSandbox = Type.Object({
   ),
   metadata: StringMap,
   parent: Type.Optional(
-    Type.Object(
-      {
-        kind: Type.Union([Type.Literal("template"), Type.Literal("snapshot"), Type.Literal("sandbox")]),
-        id: Type.String(),
-      },
-      { description: "What it was started, forked or last rolled back from" },
-    ),
+    Type.Object(ParentFields, { description: "What it was started, forked or last rolled back from" }),
   ),
+  ...Progress,
   volumeMounts: Type.Optional(VolumeMounts),
   pausedRetentionSeconds: Type.Null({ description: "A paused sandbox is kept until it is deleted" }),
   expiresAt: Type.Null(),
@@ -197,6 +213,9 @@ export const SandboxQuery = Type.Object({
   template: Type.Optional(Type.String()),
   startedAfter: Type.Optional(Timestamp),
   idPrefix: Type.Optional(Type.String({ description: "Only those whose ID starts with this" })),
+  sandboxIDs: Type.Optional(
+    Type.String({ maxLength: 2100, description: "Only these, up to 100, with commas between them" }),
+  ),
   order: Type.Optional(Type.Union([Type.Literal("asc"), Type.Literal("desc")])),
 });
 export type SandboxQuery = Static<typeof SandboxQuery>;

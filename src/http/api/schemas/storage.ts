@@ -25,6 +25,16 @@ export const Space = Type.Object({
 });
 export type Space = Static<typeof Space>;
 
+export const SizesQuery = Type.Object({
+  names: Type.String({ description: "IDs or names, with commas between them. A volume's is volume.<ID>" }),
+});
+
+export const StoredSize = Type.Object({
+  name: Type.String(),
+  bytes: Type.Number({ description: "Of all its tags" }),
+  ownBytes: Type.Number({ description: "What it shares with nothing else that this node holds" }),
+});
+
 export const RecoverRequest = Type.Object({
   host: Type.Optional(Type.String({ description: "Only this host's, by its ID or name" })),
   force: Type.Optional(Type.Boolean({ description: "Even from a host that was alive within the last minute" })),

@@ -7,12 +7,18 @@ import { FileAccess } from "../file-access.ts";
 import { gzip, wantsGzip } from "./gzip.ts";
 import { type ByteRange, parseRange } from "./range.ts";
 
-function describe(path: string, file: OpenFile): Headers {
+/** Whether a browser would show a file of this type as a page, beside the console's address. */
+function opensAsPage({ headers }: Request, type: string): boolean {
+  return /html|xml/.test(type) && /\btext\/html\b/.test(headers.get("accept") ?? "");
+}
+
+function describe(request: Request, path: string, file: OpenFile): Headers {
   const name = encodeURIComponent(posix.basename(path)).replace(/['()*]/g, (c) => `%${c.charCodeAt(0).toString(16)}`);
+  // Bun goes by the extension alone, and opens nothing.
+  const { type } = Bun.file(`file${posix.extname(path)}`);
   return new Headers({
-    // Bun goes by the extension alone, and opens nothing.
-    "content-type": Bun.file(`file${posix.extname(path)}`).type,
-    "content-disposition": `inline; filename*=utf-8''${name}`,
+    "content-type": type,
+    "content-disposition": `${opensAsPage(request, type) ? "attachment" : "inline"}; filename*=utf-8''${name}`,
     "last-modified": file.modified.toUTCString(),
     "accept-ranges": "bytes",
     vary: "accept-encoding",
@@ -68,7 +74,7 @@ export async function download(request: Request, query: URLSearchParams, guest: 
 
   if (request.method === "HEAD") {
     const file = await probe(access.files, path);
-    const headers = describe(path, file);
+    const headers = describe(request, path, file);
     headers.set("content-length", String(file.size));
     return new Response(null, { headers });
   }
@@ -81,7 +87,7 @@ export async function download(request: Request, query: URLSearchParams, guest: 
   }
 
   const file = await access.files.read(path, range?.start, range?.length);
-  const headers = describe(path, file);
+  const headers = describe(request, path, file);
   if (range) {
     headers.set("content-range", `bytes ${range.start}-${range.start + range.length - 1}/${file.size}`);
     return new Response(await toBody(exactly(range.length, file.chunks, path), cleanup), { status: 206, headers });

@@ -1,0 +1,2 @@
+ALTER TABLE `profiles` ADD `alias` text;--> statement-breakpoint
+ALTER TABLE `profiles` ADD `origin` text;
