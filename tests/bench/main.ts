@@ -17,6 +17,7 @@ import { catalog } from "./catalog.ts";
 import { churn } from "./churn.ts";
 import { BenchClient } from "./client.ts";
 import { forwarding, placement } from "./cluster.ts";
+import { webConsole } from "./console.ts";
 import { footprint, idleMemory, overcommit } from "./density.ts";
 import { emptyNode } from "./empty-node.ts";
 import { history } from "./history.ts";
@@ -48,6 +49,7 @@ const BENCHMARKS = {
   transfer,
   catalog,
   peers,
+  console: webConsole,
   "empty-node": emptyNode,
   block,
   "storage-workers": storageWorkers,
