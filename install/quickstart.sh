@@ -64,6 +64,7 @@ cat <<END
   sudo aenv serve                                  # then, in another terminal:
   sudo aenv pull python:3.12-slim --name python    # any image becomes a template
   sudo aenv start python                           # a shell in a new sandbox
+  sudo aenv console                                # a link that opens the web console
 
 For the E2B SDKs:
   export E2B_API_URL=http://127.0.0.1:8000 E2B_SANDBOX_URL=http://127.0.0.1:8000
