@@ -1,5 +1,5 @@
 import { Box, Gauge, GitFork, Layers, LogOut, type LucideIcon, Moon, Sun, Users } from "lucide-react";
-import { Component, type ReactNode, useEffect } from "react";
+import { Component, type ReactNode, useEffect, useRef } from "react";
 import { Link, Route, Switch, useLocation } from "wouter";
 import { connection, followEvents } from "./data/events.ts";
 import { fleet } from "./data/fleet.ts";
@@ -93,6 +93,13 @@ function Screens(): ReactNode {
 
 function Shell(): ReactNode {
   const [[location], isLost] = [useLocation(), useStore(connection) === "lost"];
+  const main = useRef<HTMLElement>(null);
+  const shown = useRef(location);
+  // A link that leads away from its own screen takes the keyboard's place with it.
+  useEffect(() => {
+    if (shown.current !== location && document.activeElement === document.body) main.current?.focus();
+    shown.current = location;
+  }, [location]);
   useEffect(() => {
     const stop = new AbortController();
     void followEvents(stop.signal);
@@ -111,7 +118,7 @@ function Shell(): ReactNode {
         Skip to the content
       </a>
       <Sidebar />
-      <main id="main" tabIndex={-1}>
+      <main ref={main} id="main" tabIndex={-1}>
         {isLost && (
           <div className="banner" role="alert">
             The server does not answer, and may be restarting. What you see may be out of date. Reconnecting…

@@ -41,6 +41,11 @@ function tracksOf<Item>(columns: Column<Item>[]): string {
 export function Table<Item>(props: TableProps<Item>): ReactNode {
   const { label, columns, items, keyOf, current = -1, onSelect, onVisible } = props;
   const [scroller, id] = [useRef<HTMLDivElement>(null), useId()];
+  // Rows that arrive must not pull the view away from where the reader has scrolled.
+  const wandered = useRef(false);
+  const wander = (): void => {
+    wandered.current = true;
+  };
   const virtual = useVirtualizer({
     count: items.length,
     getScrollElement: () => scroller.current,
@@ -52,12 +57,13 @@ export function Table<Item>(props: TableProps<Item>): ReactNode {
   const shown = virtual.getVirtualItems();
   useEffect(() => onVisible?.(shown.map(({ index }) => items[index] as Item)));
   useEffect(() => {
-    if (current >= 0) virtual.scrollToIndex(current);
+    if (current >= 0 && !wandered.current) virtual.scrollToIndex(current);
   }, [current, virtual]);
 
   const onKeyDown = (event: KeyboardEvent): void => {
     const move = MOVES[event.key];
     const next = move && items[Math.max(0, Math.min(current + move, items.length - 1))];
+    if (move) wandered.current = !onSelect;
     if (!next || !onSelect) return;
     event.preventDefault();
     onSelect(next);
@@ -76,6 +82,8 @@ export function Table<Item>(props: TableProps<Item>): ReactNode {
       aria-activedescendant={onSelect && shown.some(({ index }) => index === current) ? `${id}-${current}` : undefined}
       tabIndex={0}
       onKeyDown={onKeyDown}
+      onWheel={wander}
+      onPointerDown={wander}
     >
       <div className="row head" role="row" aria-rowindex={1}>
         {columns.map((column) => (

@@ -154,6 +154,7 @@ export function Steps({ sandbox }: { sandbox: Sandbox }): ReactNode {
       {entry ? (
         <div className="split">
           <Table
+            key={`${needle} ${failed}`}
             fill
             label="Steps"
             columns={columnsFor(kept)}
