@@ -1,5 +1,6 @@
 /** It runs in browsers too. */
 import { AenvError } from "../../src/base/errors.ts";
+import { linesOf } from "../../src/base/lines.ts";
 import { NEXT_TOKEN_HEADER, UNREACHED_HEADER } from "../../src/http/api/constants.ts";
 import { type Query, unexpected } from "./http.ts";
 import type { Answer, Arguments, Method, Path } from "./routes.ts";
@@ -102,14 +103,5 @@ async function parse<T>(response: Response): Promise<T> {
     return (await response.json()) as T;
   } catch {
     throw unexpected(response);
-  }
-}
-
-export async function* linesOf({ body }: Response): AsyncGenerator<string> {
-  let rest = "";
-  for await (const text of body?.pipeThrough(new TextDecoderStream()) ?? []) {
-    const lines = (rest + text).split("\n");
-    rest = lines.pop() ?? "";
-    yield* lines;
   }
 }

@@ -1,7 +1,9 @@
 /** Calls to etcd's JSON gateway, which every etcd from 3.4 on serves beside gRPC. */
+
 import { EventEmitter } from "node:events";
 import { SingleFlight } from "../../base/async.ts";
 import { AenvError, messageOf } from "../../base/errors.ts";
+import { linesOf } from "../../base/lines.ts";
 import { Connections, type EtcdTls } from "./connections.ts";
 
 export interface EtcdSettings {
@@ -56,13 +58,7 @@ export class EtcdGateway extends EventEmitter<{ moved: [] }> {
       const timer = setTimeout(() => slow.abort(new Error("it does not answer")), this.settings.patienceMs);
       return this.post(endpoint, path, body, AbortSignal.any([signal, slow.signal])).finally(() => clearTimeout(timer));
     });
-    const decoder = new TextDecoder();
-    let partial = "";
-    for await (const chunk of response.body ?? []) {
-      const lines = (partial + decoder.decode(chunk, { stream: true })).split("\n");
-      partial = lines.pop() ?? "";
-      for (const line of lines) yield checked<Message>(JSON.parse(line));
-    }
+    for await (const line of linesOf(response)) yield checked<Message>(JSON.parse(line));
   }
 
   private async anywhere<T>(attempt: (endpoint: string) => Promise<T>): Promise<T> {

@@ -1,7 +1,8 @@
 import { failureOf, fillPath, queryString } from "../../../cli/client/http.ts";
 import type { Method } from "../../../cli/client/routes.ts";
-import { type Input, linesOf, TypedClient } from "../../../cli/client/typed-client.ts";
+import { type Input, TypedClient } from "../../../cli/client/typed-client.ts";
 import { AenvError } from "../../base/errors.ts";
+import { linesOf } from "../../base/lines.ts";
 import { endSession, session } from "./session.ts";
 
 /** The public API, as the signed-in user or with a key that was typed. */

@@ -191,11 +191,12 @@ test("token auth: anonymous, by password and by identity token, renewed when it 
     const url = new URL(request.url);
     if (url.pathname === "/token") {
       const form = new URLSearchParams(request.method === "POST" ? await request.text() : url.search);
-      asked.push({ ...Object.fromEntries(form), authorization: request.headers.get("authorization") });
+      const [scope, service] = ["scope", "service"].map((name) => form.getAll(name).join(" "));
+      asked.push({ ...Object.fromEntries(form), scope, service, authorization: request.headers.get("authorization") });
       return Response.json({ [request.method === "POST" ? "access_token" : "token"]: `t${token}` });
     }
     if (request.headers.get("authorization") === `Bearer t${token}`) return undefined;
-    const challenge = `Bearer realm="${url.origin}/token",service="a,b"`;
+    const challenge = `Bearer realm="${url.origin}/token?scope=its-own&service=its-own",service="a,b"`;
     return new Response(null, { status: 401, headers: { "www-authenticate": challenge } });
   });
   const image = await resolve(`${registry.host}/app`);
