@@ -28,6 +28,7 @@ const RUN = {
   "docs/guides/code-interpreter.md": { slow: true, prints: /^42\nbar$/m, sandboxes: 1 },
   "docs/guides/commands.md": { prints: /^12 passed .*0/, sandboxes: 1 },
   "docs/reference/configuration.md": {},
+  "docs/guides/console.md": { prints: /^http:\S+\/console#node=\S+&code=\S+$/m },
   "docs/guides/dockerfile.md": {
     files: { "site/index.html": "the site" },
     after: `aenv exec ${NEWEST} busybox wget -qO- 127.0.0.1:8080`,
