@@ -31,8 +31,8 @@ export interface TestImage {
 export const HOST_ARCHITECTURE = process.arch === "x64" ? "amd64" : process.arch;
 const MANIFEST = "application/vnd.oci.image.manifest.v1+json";
 
-/** Starts a real, empty registry on a free loopback port. With credentials, it demands basic auth. */
-export async function startRegistry({ credentials }: { credentials?: Credentials } = {}): Promise<TestRegistry> {
+/** Starts a real, empty registry on a free loopback port. With `credentials`, it demands basic auth, and with `token`, tokens. */
+export async function startRegistry({ credentials = undefined, token = undefined } = {}): Promise<TestRegistry> {
   const program = need("docker-registry", "docker-registry");
   const folder = mkdtempSync(join(tmpdir(), "aenv-registry-"));
   const [configPath, passwords, log] = ["config.yml", "htpasswd", "log"].map((name) => join(folder, name));
@@ -45,7 +45,7 @@ export async function startRegistry({ credentials }: { credentials?: Credentials
     log: { level: "info", accesslog: { disabled: true } },
     storage: { filesystem: { rootdirectory: folder } },
     http: { addr: "127.0.0.1:0", secret: "test" },
-    auth: credentials && { htpasswd: { realm: "test", path: passwords } },
+    auth: credentials ? { htpasswd: { realm: "test", path: passwords } } : token && { token },
   };
   writeFileSync(configPath, JSON.stringify(config));
   writeFileSync(log, "");

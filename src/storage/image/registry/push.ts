@@ -26,8 +26,7 @@ export class Destination {
   /** `load` is called only if the registry does not have the blob. */
   async putBlob(digest: string, load: () => Promise<Blob>): Promise<void> {
     if ((await this.ask("HEAD", new URL(`blobs/${digest}`, this.base), [200, 307, 404])).status !== 404) return;
-    const mount = this.donor ? `?${new URLSearchParams({ mount: digest, from: this.donor })}` : "";
-    const { status, url, headers } = await this.ask("POST", new URL(`blobs/uploads/${mount}`, this.base), [201, 202]);
+    const { status, url, headers } = await this.beginUpload(digest);
     if (status === 201) return;
     const location = nextHop(url, headers.get("location") ?? "");
     location.searchParams.set("digest", digest);
@@ -36,6 +35,17 @@ export class Destination {
 
   async putManifest(tag: string, upload: Upload): Promise<void> {
     await this.ask("PUT", new URL(`manifests/${tag}`, this.base), [201], upload);
+  }
+
+  /** The server has read the base with its own login, so the user's may be refused the donor. */
+  private async beginUpload(digest: string): Promise<Reply> {
+    const url = new URL("blobs/uploads/", this.base);
+    if (this.donor) {
+      const mount = new URL(`?${new URLSearchParams({ mount: digest, from: this.donor })}`, url);
+      const reply = await this.ask("POST", mount, [201, 202, 401, 403]);
+      if (reply.status < 400) return reply;
+    }
+    return this.ask("POST", url, [202]);
   }
 
   private async ask(method: string, url: URL, expected: number[], upload?: Upload): Promise<Reply> {
