@@ -6,6 +6,7 @@ import * as fc from "fast-check";
 import { Feed } from "../../src/cluster/etcd/feed.ts";
 import { Mirror } from "../../src/cluster/etcd/mirror.ts";
 import { Owners } from "../../src/cluster/owners.ts";
+import { condaProgram } from "../support/conda.ts";
 import { noEtcd, startEtcd, startEtcdMembers } from "../support/etcd.ts";
 import { localHost, sh } from "../support/host.ts";
 import { eventually, TestServer } from "../support/test-server.ts";
@@ -125,6 +126,15 @@ describe.skipIf(noEtcd)(`etcd${noEtcd ? ` (${noEtcd})` : ""}`, () => {
       etcd.client({ tls: { ca, cert, key }, login: client.gateway.settings.login }).get("any"),
     ).rejects.toThrow("common name");
   });
+
+  const oldest = condaProgram("etcd", "etcd");
+  test.skipIf(!oldest)(
+    "an etcd 3.4 whose configuration file leaves its gateway off is explained (needs 3.4)",
+    async () => {
+      await using etcd = await startEtcd({ program: oldest, inFile: true });
+      await expect(etcd.client().get("any")).rejects.toThrow("Set enable-grpc-gateway: true");
+    },
+  );
 
   test("of nodes that race for a sandbox one wins, and one without its lease changes nothing", async () => {
     await using etcd = await startEtcd();

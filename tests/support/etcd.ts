@@ -25,6 +25,8 @@ export async function startEtcd({
   address = "127.0.0.1",
   tls = undefined,
   name = "default",
+  program = PROGRAM,
+  inFile = false,
   peers = { default: `http://127.0.0.1:${freePort()}` },
 } = {}) {
   requireIsolation();
@@ -50,8 +52,12 @@ export async function startEtcd({
     gateway: (settings = {}) => new EtcdGateway({ endpoints: [url], tls: pems, patienceMs: 30_000, ...settings }),
     client: (settings = {}) => new Etcd(etcd.gateway(settings), "/aenv/v1/"),
     async start() {
-      const args = Object.entries(flags).map(([name, value]) => `--${name}=${value}`);
-      child = Bun.spawn([PROGRAM, ...args], { env: {}, stdout: "ignore", stderr: Bun.file(join(folder, "log")) });
+      const file = join(folder, "config.yml");
+      await Bun.write(file, JSON.stringify(flags));
+      const args = Object.entries(inFile ? { "config-file": file } : flags).map(
+        ([name, value]) => `--${name}=${value}`,
+      );
+      child = Bun.spawn([program, ...args], { env: {}, stdout: "ignore", stderr: Bun.file(join(folder, "log")) });
       await eventually(async () => {
         if (child.exitCode !== null) throw new Error(`etcd ended:\n${readFileSync(join(folder, "log"))}`);
         return (await fetch(`${url}/health`, { tls: pems }).catch(() => undefined))?.ok;
