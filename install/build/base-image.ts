@@ -1,17 +1,22 @@
 import { chmodSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
-import { basename, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { BASE_IMAGE_ASSET } from "../../src/storage/image/builtin.ts";
 import { staticBusybox } from "./guest.ts";
 import { buildAsset, type Target } from "./target.ts";
 import { run } from "./tools.ts";
 
 const HOME: string = "home/user";
+/** Terminals use this locale, which even a static bash reads from files. */
+const LOCALE: string = "usr/lib/locale/C.utf8";
 const FOLDERS: string[] = [
   ".",
   ..."code dev etc etc/profile.d etc/skel home mnt opt proc root run srv sys tmp".split(" "),
   ..."usr usr/bin usr/lib usr/local usr/local/bin usr/local/lib usr/local/sbin usr/local/share usr/sbin var var/lib var/log var/tmp".split(
     " ",
   ),
+  dirname(LOCALE),
+  LOCALE,
+  `${LOCALE}/LC_MESSAGES`,
   HOME,
 ];
 /** As in E2B's templates, anyone may write to these. */
@@ -58,16 +63,19 @@ const FILES: Record<string, string[]> = {
   ],
 };
 
-/** Builds the one layer of the built-in image. The same bash and busybox give the same bytes. */
+/** Builds the one layer of the built-in image. The same packages give the same bytes. */
 export async function buildBaseImage(target: Target): Promise<void> {
   const bash = target.file("/bin/bash-static", "bash-static");
   const busybox = staticBusybox(target);
-  await buildAsset(target, BASE_IMAGE_ASSET, [import.meta.path, bash, busybox], (output) => {
+  const locale = target.file(`/${LOCALE}`, "libc-bin");
+  const copies: Record<string, string> = { "usr/bin/bash": bash, "usr/bin/busybox": busybox };
+  for (const name of new Bun.Glob("**").scanSync(locale)) copies[join(LOCALE, name)] = join(locale, name);
+  await buildAsset(target, BASE_IMAGE_ASSET, [import.meta.path, ...Object.values(copies)], (output) => {
     const work = mkdtempSync(join(target.cache, "base-image-"));
     try {
       const [root, archive] = [join(work, "root"), join(work, "layer.tar")];
       const applets = run([...target.command(busybox), "--list-full"]).toString();
-      populate(root, bash, busybox, applets.trim().split("\n"));
+      populate(root, copies, applets.trim().split("\n"));
       const tar = ["tar", "-C", root, "-f", archive, "--format=ustar", "--sort=name", "--mtime=@1700000000"];
       run([...tar, "-c", "--numeric-owner", "--owner=0", "--group=0", `--exclude=./${HOME}`, "."]);
       run([...tar, "-r", "--numeric-owner", "--owner=1000", "--group=1000", `./${HOME}`]);
@@ -78,7 +86,8 @@ export async function buildBaseImage(target: Target): Promise<void> {
   });
 }
 
-function populate(root: string, bash: string, busybox: string, applets: string[]): void {
+/** `copies` has the source of each file that comes from a package. */
+function populate(root: string, copies: Record<string, string>, applets: string[]): void {
   // Modes are set apart from creation, so the builder's umask does not matter.
   const write = (path: string, content: string | Buffer, mode: number): void => {
     writeFileSync(join(root, path), content);
@@ -92,8 +101,8 @@ function populate(root: string, bash: string, busybox: string, applets: string[]
   for (const [name, lines] of Object.entries(SKELETON))
     for (const folder of ["etc/skel", HOME]) write(join(folder, name), `${lines.join("\n")}\n`, 0o644);
   for (const [path, target] of Object.entries(LINKS)) symlinkSync(target, join(root, path));
-  write("usr/bin/bash", readFileSync(bash), 0o755);
-  write("usr/bin/busybox", readFileSync(busybox), 0o755);
+  for (const [path, source] of Object.entries(copies))
+    write(path, readFileSync(source), path.startsWith(LOCALE) ? 0o644 : 0o755);
   for (const path of applets) {
     const name = basename(path);
     if (["bash", "busybox", "linuxrc"].includes(name)) continue;

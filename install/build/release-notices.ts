@@ -12,7 +12,7 @@ const EMBEDDED: Record<string, string> = {
   "bash-static": "bash, in every guest and in the base image",
   "busybox-static": "BusyBox, in every guest and in the base image",
   "e2fsck-static": "e2fsck, in a guest whose disks need repair",
-  "libc6-dev": "The GNU C library, linked into bash, BusyBox and e2fsck",
+  "libc6-dev": "The GNU C library, linked into bash, BusyBox and e2fsck, and its locale C.UTF-8 in the base image",
   "musl-dev": "musl, linked into the guest's agent",
   "libxxhash-dev": "xxHash, compiled into the shim",
   "libext2fs-dev": "libext2fs, linked into aenv-ext4",

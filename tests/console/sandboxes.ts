@@ -41,7 +41,7 @@ export function sandboxTests(world) {
     const { page } = world;
     await page.link("Terminal").click();
     await page.button("Start a shell").click();
-    await typeInTerminal(page, "echo $$ > shell; echo é $((6 * 7))", "é 42");
+    await typeInTerminal(page, "echo $$ > shell; [[ é == ? ]] && echo é $((6 * 7))", "é 42");
     await expectAccessible(page);
     const rows = await page.locator(".xterm-rows > div").count();
     await typeInTerminal(page, "printf '\\e[38;2;200;90;1m%s rows\\n' $(stty size | cut -d' ' -f1)", `${rows} rows`);

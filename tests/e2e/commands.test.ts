@@ -146,6 +146,19 @@ test("a terminal has a size, and can be resized and reconnected to", async () =>
   expect(screen).toContain("20 50");
 });
 
+test("a terminal takes and erases characters outside ASCII, with no complaint about its locale", async () => {
+  let screen = "";
+  const onData = (data: Uint8Array) => {
+    screen += Buffer.from(data).toString();
+  };
+  const terminal = await sandbox.pty.create({ cols: 100, rows: 30, onData });
+  await until(() => screen.includes("$ "));
+  await sandbox.pty.sendInput(terminal.pid, Buffer.from("echo é€\x7f$((6 * 7)); exit\n"));
+  await terminal.wait();
+  expect(screen).toContain("é42");
+  expect(screen).not.toContain("locale");
+});
+
 test("a character that is split between two writes arrives whole", async () => {
   expect(await run(String.raw`printf '\xe2\x82'; sleep 0.3; printf '\xac'`)).toBe("€");
 });

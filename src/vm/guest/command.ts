@@ -40,6 +40,8 @@ export const DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/
 /** Carries PATH past a login shell's /etc/profile, which resets it. A script in /etc/profile.d puts it back. */
 export const KEPT_PATH = "AENV_PATH";
 
+/** Without a locale, a shell drops what is typed outside ASCII. */
+const TERMINAL_LOCALE: Record<string, string> = { LANG: "C.UTF-8" };
 /** The SDKs always ask for /bin/bash. An image without the shell that is asked for gets ours. */
 const SHELLS: Set<string> = new Set(["/bin/bash", "bash", "/bin/sh", "sh"]);
 
@@ -66,7 +68,7 @@ export async function startCommand({ agent, defaults, note, recorder }: Guest, c
   const account = await findAccount(agent, command.user || defaults.user);
   const cwd = resolvePath(command.cwd, account, defaults);
   const own = { HOME: account.home, USER: account.name, LOGNAME: account.name };
-  const env = withPath({ ...own, ...defaults.env, ...command.env });
+  const env = withPath({ ...own, ...(command.terminal && TERMINAL_LOCALE), ...defaults.env, ...command.env });
   const programs = SHELLS.has(program) ? [program, `${GUEST_TOOLS}/bash`] : [program];
   const start = async (folder: string): Promise<Attachment> => {
     const process = await agent.spawn({ ...command, programs, cwd: folder, user: account, env });
