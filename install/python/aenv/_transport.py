@@ -20,6 +20,7 @@ class Call(Generic[T]):
     connection: ConnectionConfig
     method: str
     path: str
+    """Without a query, which httpx would replace with `query`."""
     body: Mapping[str, Any] | None
     read: Callable[[Any], T]
     """Makes the result out of the answer's JSON."""

@@ -114,7 +114,7 @@ class Templates:
         tail: deque[str] = deque(maxlen=LOG_LINES_IN_ERROR)
         offset = 0
         while True:
-            status = await self._call("GET", f"{path}?logsOffset={offset}")
+            status = await self._call("GET", path, logsOffset=offset)
             for entry in status["logEntries"]:
                 self.logger.log(logging.WARNING if entry["level"] == "warn" else logging.DEBUG, "%s", entry["message"])
                 tail.append(entry["message"])
@@ -127,8 +127,8 @@ class Templates:
                 raise SandboxBuildFailedError("\n".join([status["reason"]["message"], "The log ends with:", *tail]))
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _call(self, method: str, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
-        call = Call(self.connection, method, path, body, lambda answer: dict(answer or {}))
+    async def _call(self, method: str, path: str, body: dict[str, Any] | None = None, **query: int) -> dict[str, Any]:
+        call = Call(self.connection, method, path, body, lambda answer: dict(answer or {}), query=query)
         return await when_there_is_room(call.send_async, self.logger)
 
 
