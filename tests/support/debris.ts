@@ -11,12 +11,15 @@ export async function debrisOf(server) {
   const column = (query) => db.query(query).values().flat();
   const listed = new Set(column("SELECT layer_id FROM snapshot_layers"));
   const doomed = new Set(list(join(server.home, "store/v1/doomed")));
+  const unlisted = [...(await server.layers()).keys()].filter((id) => !listed.has(id));
+  const cached = new Set(list(join(server.home, "cache")));
   const found = {
     database: column("PRAGMA integrity_check").filter((line) => line !== "ok"),
     snapshot: column(
       "SELECT id FROM snapshots EXCEPT SELECT snapshot_id FROM tags EXCEPT SELECT snapshot_id FROM sandboxes",
     ),
-    layer: [...(await server.layers()).keys()].filter((id) => !listed.has(id)),
+    layer: unlisted.filter((id) => !cached.has(id)),
+    "cached layer": unlisted.filter((id) => cached.has(id)),
     "stored layer": list(join(server.home, "store/v1/layers")).filter((id) => !listed.has(id) && !doomed.has(id)),
     upload: list(join(server.home, "store/~partial")),
     // The store's folders come and go during the search.
