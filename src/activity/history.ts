@@ -1,6 +1,7 @@
 import { and, asc, desc, eq, gt, lte, max } from "drizzle-orm";
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../base/errors.ts";
+import { exitOf } from "../base/exit.ts";
 import type { Logger } from "../base/log.ts";
 import type { Database } from "../db/database.ts";
 import type { Cursor, Entry, HistoryRow, Lineage, ResultEntry } from "../db/history.ts";
@@ -68,9 +69,8 @@ export class History {
     const before = this.cursor(id);
     if (!before) return;
     const bytes = sizeOf({ entry, cursor: before });
-    const { exitCode, signal } = (entry.type === "result" && entry.ending) || {};
-    const ended = { exitCode: exitCode ?? (signal ? 128 + signal : before.exitCode) };
-    const cursor = { ...before, ...change, ...ended, seq: before.seq + 1, bytes: before.bytes + bytes };
+    const exitCode = exitOf((entry.type === "result" && entry.ending) || {}) ?? before.exitCode;
+    const cursor = { ...before, ...change, exitCode, seq: before.seq + 1, bytes: before.bytes + bytes };
     this.cursors.set(id, { cursor });
     try {
       this.write(id, { origin: id, time: Date.now(), resultOf, entry, cursor }, bytes);

@@ -1,5 +1,6 @@
 /** What history entries say, and where two histories part. */
 import { formatBytes } from "../../../cli/output/units.ts";
+import { exitOf } from "../../base/exit.ts";
 import type { HistoryEntry } from "../../http/api/schemas/history.ts";
 
 /** The SDKs wrap each command in a shell, which is left out. */
@@ -7,10 +8,6 @@ export function commandOf({ argv = [] }: HistoryEntry): string {
   const wrapped = /(^|\/)(ba)?sh$/.test(argv[0] ?? "") && argv.length <= 4 && argv.at(-2) === "-c";
   if (wrapped) return argv.at(-1) ?? "";
   return argv.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
-}
-
-export function exitOf({ exitCode, signal }: HistoryEntry): number | undefined {
-  return exitCode ?? (signal ? 128 + signal : undefined);
 }
 
 export function durationOf({ time, endedAt }: HistoryEntry): number | undefined {

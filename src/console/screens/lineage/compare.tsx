@@ -1,8 +1,9 @@
 import { useQuery } from "@tanstack/react-query";
 import { type ReactNode, useMemo } from "react";
+import { exitOf } from "../../../base/exit.ts";
 import type { FileChange, HistoryEntry } from "../../../http/api/schemas/history.ts";
 import { api } from "../../data/api.ts";
-import { commandOf, differs, exitOf, pairSteps, type StepPair } from "../../data/entries.ts";
+import { commandOf, differs, pairSteps, type StepPair } from "../../data/entries.ts";
 import { fleet } from "../../data/fleet.ts";
 import { useHistory } from "../../data/history.ts";
 import { useStore } from "../../data/store.ts";

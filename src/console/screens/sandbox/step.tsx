@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
+import { exitOf } from "../../../base/exit.ts";
 import type { HistoryEntry } from "../../../http/api/schemas/history.ts";
-import { commandOf, durationOf, exitOf } from "../../data/entries.ts";
+import { commandOf, durationOf } from "../../data/entries.ts";
 import { Exit, SandboxLink } from "../../ui/badges.tsx";
 import { formatBytes, formatClock, formatMs, oneLine } from "../../ui/format.ts";
 import { Facts, Output } from "../../ui/layout.tsx";

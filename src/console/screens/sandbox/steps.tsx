@@ -1,8 +1,9 @@
 import { FileDiff, GitFork, SquareTerminal } from "lucide-react";
 import { type ReactNode, useDeferredValue, useMemo } from "react";
 import { Link } from "wouter";
+import { exitOf } from "../../../base/exit.ts";
 import type { HistoryEntry } from "../../../http/api/schemas/history.ts";
-import { durationOf, exitOf, summaryOf } from "../../data/entries.ts";
+import { durationOf, summaryOf } from "../../data/entries.ts";
 import { useHistory } from "../../data/history.ts";
 import type { Sandbox } from "../../data/sandbox.ts";
 import { Exit, Status } from "../../ui/badges.tsx";
